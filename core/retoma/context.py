@@ -1,0 +1,67 @@
+"""What a step is given."""
+
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from functools import cached_property
+from typing import Any, Protocol, TypeVar, overload
+
+from pydantic_core import to_json
+
+from retoma.definition import Process
+from retoma.outcomes import Park
+
+Result = TypeVar("Result")
+
+
+class Files(Protocol):
+    def __call__(self, process_type: str, name: str, body: bytes, media_type: str, /) -> Awaitable[None]: ...
+
+
+class Context:
+    """One attempt's view of its process. Input and results are read anew for each attempt, so a step
+    that changes them cannot make a resumed process differ from one that ran straight through."""
+
+    def __init__(
+        self,
+        process: Process,
+        process_id: str,
+        document: bytes,
+        results: Mapping[str, Any],
+        step: str,
+        attempt: int,
+        files: Files,
+    ) -> None:
+        self.process_id = process_id
+        self.document = document
+        self.attempt = attempt
+        self._process = process
+        self._results = results
+        self._step = step
+        self._files = files
+
+    @cached_property
+    def input(self) -> Any:
+        """The document, parsed as the process type declares."""
+        return self._process.read(self.document)
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same on every attempt of this step, and different for any other step or process."""
+        return f"{self.process_id}:{self._step}"
+
+    @overload
+    def result(self, step: Callable[["Context"], Coroutine[Any, Any, Result]]) -> Result: ...
+    @overload
+    def result(self, step: Callable[["Context"], Result]) -> Result: ...
+    def result(self, step: Callable[["Context"], Any]) -> Any:
+        """What an earlier step returned, as the type that it is annotated with."""
+        for known in self._process.steps.values():
+            if known.function is step and known.name in self._results:
+                return known.result_type.validate_json(to_json(self._results[known.name]))
+        raise Park(
+            f"Step {self._step!r} asks for the result of {getattr(step, '__name__', step)!r}, "
+            "which has not run in this process."
+        )
+
+    async def publish(self, name: str, body: bytes, media_type: str) -> None:
+        """Stores a file, in place of any with that name, to be served at `GET /v1/{type}/{name}`."""
+        await self._files(self._process.name, name, body, media_type)

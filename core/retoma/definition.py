@@ -1,0 +1,124 @@
+"""A process type: its name, what it accepts, and its steps in order."""
+
+import codecs
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar, get_type_hints
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import from_json
+
+from retoma.outcomes import MAX_WAIT, InvalidInput
+from retoma_schemas.base import MAX_STEPS, NAME_PATTERN, explain
+
+if TYPE_CHECKING:
+    from retoma.context import Context
+
+DEFAULT_TIMEOUT = 60.0
+
+StepFunction = TypeVar("StepFunction", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    function: Callable[["Context"], Any]
+    destination: str | Callable[["Context"], str] | None
+    timeout: float | None
+    cancellable: bool
+    max_attempts: int | None
+    max_backoff: float
+
+    @cached_property
+    def is_async(self) -> bool:
+        return inspect.iscoroutinefunction(self.function)
+
+    @cached_property
+    def result_type(self) -> TypeAdapter[Any]:
+        try:
+            return TypeAdapter(get_type_hints(self.function).get("return", Any))
+        except (NameError, PydanticUserError):
+            # An annotation that only a type checker can resolve must not stop the process.
+            return TypeAdapter(Any)
+
+
+class Process:
+    """A process type.
+
+    The document is JSON, checked with pydantic if `input` names a type. For any other format, `parse`
+    turns the received bytes into `ctx.input`, and raises `InvalidInput` for what it refuses.
+    """
+
+    def __init__(self, name: str, *, input: Any = None, parse: Callable[[bytes], Any] | None = None) -> None:
+        if input is not None and parse is not None:
+            raise ValueError(f"process {name!r}: give `input` or `parse`, not both")
+        self.name = _checked_name("process type", name)
+        self.steps: dict[str, Step] = {}
+        self._model: TypeAdapter[Any] | None = None if input is None else TypeAdapter(input)
+        self._parse = parse
+
+    @property
+    def takes_json(self) -> bool:
+        return self._parse is None
+
+    def read(self, document: bytes) -> Any:
+        """The input that `document` holds. Raises `InvalidInput`."""
+        if self._parse:
+            return self._parse(document)
+        text = document.removeprefix(codecs.BOM_UTF8)
+        try:
+            value = from_json(text, allow_inf_nan=False)
+        except ValueError as error:
+            raise InvalidInput(f"The document is not valid UTF-8 JSON: {error}") from None
+        try:
+            return self._model.validate_json(text) if self._model else value
+        except ValidationError as error:
+            raise InvalidInput(explain(error)) from None
+
+    def step(
+        self,
+        *,
+        name: str | None = None,
+        destination: str | Callable[["Context"], str] | None = None,
+        timeout: float | None = None,
+        cancellable: bool = True,
+        max_attempts: int | None = None,
+        max_backoff: float = 300,
+    ) -> Callable[[StepFunction], StepFunction]:
+        """Adds the decorated function as the next step.
+
+        name: what the log calls the step; the function's name by default.
+        destination: the outside service that the step calls, or a function of `ctx` that names it.
+        timeout: seconds that one attempt may take; 60 by default.
+        cancellable: False marks the point of no return.
+        max_attempts: failures after which the process is parked; no limit by default.
+        max_backoff: the longest wait between failures, in seconds.
+        """
+        limits = {"timeout": timeout, "max_attempts": max_attempts, "max_backoff": max_backoff}
+        for option, value in limits.items():
+            if value is not None and not 0 < value <= MAX_WAIT:
+                raise ValueError(f"process {self.name!r}: {option} must be positive and finite, not {value!r}")
+        if isinstance(destination, str):
+            _checked_name("destination", destination)
+
+        def add(function: StepFunction) -> StepFunction:
+            step_name = _checked_name("step", name or function.__name__)
+            if step_name in self.steps:
+                raise ValueError(f"process {self.name!r} already has a step named {step_name!r}")
+            if len(self.steps) == MAX_STEPS:
+                raise ValueError(f"process {self.name!r} has more than {MAX_STEPS} steps")
+            self.steps[step_name] = Step(
+                step_name, function, destination, timeout, cancellable, max_attempts, max_backoff
+            )
+            return function
+
+        return add
+
+
+def _checked_name(what: str, name: str) -> str:
+    if not re.fullmatch(NAME_PATTERN, name):
+        raise ValueError(f"{name!r} cannot name a {what}: use up to 128 letters, digits and . _ : -")
+    return name

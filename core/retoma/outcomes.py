@@ -1,0 +1,31 @@
+"""What a step, or a check of input, raises to say what should happen."""
+
+MAX_WAIT = 10 * 365 * 24 * 3600
+
+
+class RetryLater(Exception):
+    """Run this step again after `after` seconds. The wait holds no slot and is not a failure."""
+
+    def __init__(self, after: float, reason: str | None = None) -> None:
+        if not after <= MAX_WAIT:
+            raise ValueError(f"RetryLater takes seconds, at most ten years' worth, not {after!r}")
+        super().__init__(reason or f"asked to wait {after:g} s")
+        self.after = max(after, 0)
+
+
+class Reject(Exception):
+    """End the process as rejected."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+
+
+class Park(Exception):
+    """Stop the process until a person retries or cancels it."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+
+
+class InvalidInput(Exception):
+    """Refuse a document at reception. The caller gets 422 with this message, and no process is made."""

@@ -1,0 +1,1 @@
+"""Every event and MQTT message, as pydantic models."""
