@@ -100,7 +100,9 @@ class Process:
         limits = {"timeout": timeout, "max_attempts": max_attempts, "max_backoff": max_backoff}
         for option, value in limits.items():
             if value is not None and not 0 < value <= MAX_WAIT:
-                raise ValueError(f"process {self.name!r}: {option} must be positive and finite, not {value!r}")
+                raise ValueError(
+                    f"process {self.name!r}: {option} must be positive and finite, not {value!r}"
+                )
         if isinstance(destination, str):
             _checked_name("destination", destination)
 

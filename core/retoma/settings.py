@@ -29,6 +29,9 @@ class Settings(BaseSettings):
     host: str = "127.0.0.1"
     shutdown_grace: Seconds = 90
 
+    def topic(self, name: str) -> str:
+        return f"{self.topic_prefix}.{name}"
+
 
 Loaded = TypeVar("Loaded", bound=BaseSettings)
 

@@ -28,9 +28,18 @@ class Event(BaseModel):
     at: Moment
 
     @property
-    def key(self) -> str:
+    def key(self) -> str | None:
         """The Kafka key, which decides the partition."""
-        raise NotImplementedError
+        return None
+
+    def encode(self) -> bytes:
+        return self.__pydantic_serializer__.to_json(self)
+
+
+class Notification(Event):
+    """An accepted outcome, for outside programs. It may come twice, with the same `id`."""
+
+    id: str
 
 
 def now() -> datetime:

@@ -1,0 +1,183 @@
+"""Folds records into a projection: in memory first, then to PostgreSQL many events at a time.
+
+A partition's owner and a rebuild both go through here, which is why they arrive at the same rows.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple
+
+from confluent_kafka import Message, murmur2
+from pydantic import ValidationError
+
+from retoma.database import Connection, queries
+from retoma.ownership import Ownership
+from retoma.projection import Change, E, K, Projection, S
+from retoma.set_aside import Unreadable, set_aside
+from retoma_schemas.base import Notification, explain
+from retoma_schemas.ownership import PartitionClaimed, PartitionReleased
+
+SQL = queries("retoma", "sql/positions.sql")
+OWNERSHIP = frozenset({PartitionClaimed, PartitionReleased})
+
+
+@dataclass(eq=False)
+class Partition(Generic[K, E, S]):
+    """One assignment of one partition. `states` has its active entities and those not yet written."""
+
+    number: int
+    # How many partitions the topic has.
+    among: int
+    ownership: Ownership
+    next_offset: int
+    states: dict[K, S]
+    written_offset: int = field(init=False)
+    changes: dict[K, Change[E, S]] = field(default_factory=dict)
+    unreadable: list[Unreadable] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.written_offset = self.next_offset
+
+
+class Accepted(NamedTuple, Generic[K, E, S]):
+    partition: Partition[K, E, S]
+    offset: int
+    key: K
+    event: E
+    state: S
+
+
+@dataclass
+class Parsed(Generic[K, E, S]):
+    """A batch of records, and the states that were in memory when it was read."""
+
+    # Partition, offset, entity, and the event or an `Unreadable`.
+    entries: list[tuple[Partition[K, E, S], int, Any, Any]] = field(default_factory=list)
+    states: dict[K, S | None] = field(default_factory=dict)
+    missing: list[K] = field(default_factory=list)
+    size: int = 0
+
+
+class Snapshot(NamedTuple, Generic[K, E, S]):
+    """A partition's unwritten changes, with the position that they lead to."""
+
+    partition: Partition[K, E, S]
+    next_offset: int
+    owner: str | None
+    owner_epoch: int
+    changes: dict[K, Change[E, S]]
+    unreadable: list[Unreadable]
+
+
+class Fold(Generic[K, E, S]):
+    def __init__(self, projection: Projection[K, E, S]) -> None:
+        self.projection = projection
+
+    def parse(
+        self, records: Iterable[Message], partitions: Mapping[Any, Partition[K, E, S]]
+    ) -> Parsed[K, E, S]:
+        batch = Parsed[K, E, S]()
+        parse, entity_of, states = self.projection.parse, self.projection.entity, batch.states
+        for record in records:
+            partition, offset, value = (
+                partitions.get(record.partition()),
+                record.offset() or 0,
+                record.value() or b"",
+            )
+            if partition is None or offset < partition.next_offset:
+                continue
+            batch.size += len(value)
+            event: Any
+            key = fault = None
+            try:
+                event = parse(value)
+            except ValidationError as error:
+                fault = explain(error)
+            if not fault and type(event) not in OWNERSHIP:
+                key = entity_of(event)
+                # Two owners would otherwise write the same row.
+                if murmur2(event.key.encode(), partition.among) != partition.number:
+                    fault = f"its key, {event.key}, belongs to another partition"
+                elif key not in states:
+                    states[key] = partition.states.get(key)
+                    if states[key] is None:
+                        batch.missing.append(key)
+            if fault:
+                key, event = (
+                    None,
+                    Unreadable(record.topic() or "", f"{partition.number}/{offset}", fault, value),
+                )
+            batch.entries.append((partition, offset, key, event))
+        return batch
+
+    def apply(
+        self, batch: Parsed[K, E, S], loaded: Mapping[K, S]
+    ) -> tuple[list[Accepted[K, E, S]], list[tuple[Accepted[K, E, S], Notification]]]:
+        accepted, notifications = [], []
+        evolve, tell, states = self.projection.evolve, self.projection.notifications, batch.states
+        states.update(loaded)
+        for partition, offset, key, event in batch.entries:
+            partition.next_offset = offset + 1
+            if key is None:
+                if isinstance(event, Unreadable):
+                    partition.unreadable.append(event)
+                else:
+                    partition.ownership.fold(event)
+                continue
+            before = states[key]
+            after = evolve(before, event, partition.ownership.owner)
+            if after is before or after is None:
+                continue
+            states[key] = partition.states[key] = after
+            if change := partition.changes.get(key):
+                change.steps.append((event, after))
+            else:
+                partition.changes[key] = Change(before, [(event, after)])
+            accepted.append(Accepted(partition, offset, key, event, after))
+            for notification in tell(before, event, after):
+                notifications.append((accepted[-1], notification))
+        return accepted, notifications
+
+    def snapshot(self, partitions: Iterable[Partition[K, E, S]]) -> list[Snapshot[K, E, S]]:
+        taken = []
+        for p in partitions:
+            if p.next_offset > p.written_offset:
+                owner = p.ownership
+                taken.append(
+                    Snapshot(p, p.next_offset, owner.owner, owner.owner_epoch, p.changes, p.unreadable)
+                )
+                p.changes, p.unreadable = {}, []
+        return taken
+
+    async def write(self, db: Connection, snapshots: Sequence[Snapshot[K, E, S]]) -> list[Partition[K, E, S]]:
+        """Call it in a transaction. Returns the partitions that someone else now holds, left unwritten."""
+        rows = await db.fetch(SQL["lock"], self.projection.name, [s.partition.number for s in snapshots])
+        stored = {row["partition"]: row for row in rows}
+        fenced = [
+            s.partition
+            for s in snapshots
+            if stored[s.partition.number]["epoch"] != s.partition.ownership.epoch
+        ]
+        # A commit whose reply was lost is tried again, and must not be applied twice.
+        due = [
+            s
+            for s in snapshots
+            if s.partition not in fenced and stored[s.partition.number]["next_offset"] < s.next_offset
+        ]
+        if changes := {s.partition.number: s.changes for s in due if s.changes}:
+            await self.projection.save(db, changes)
+        if unreadable := [item for s in due for item in s.unreadable]:
+            await set_aside(db, "kafka", unreadable)
+        if positions := [(s.partition.number, s.next_offset, s.owner, s.owner_epoch) for s in due]:
+            await db.execute(SQL["advance"], self.projection.name, *zip(*positions, strict=True))
+        return fenced
+
+    def evict(self, written: Iterable[Snapshot[K, E, S]]) -> None:
+        """Only what PostgreSQL has leaves memory, so a load never returns a stale state."""
+        is_active = self.projection.is_active
+        for snapshot in written:
+            partition = snapshot.partition
+            partition.written_offset = snapshot.next_offset
+            for key in snapshot.changes:
+                if key not in partition.changes and not is_active(partition.states[key]):
+                    del partition.states[key]

@@ -1,0 +1,61 @@
+"""What a service supplies to have a topic folded into tables."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+from retoma.database import Connection
+from retoma_schemas.base import Event, Notification
+from retoma_schemas.ownership import PartitionClaimed, PartitionReleased
+
+K = TypeVar("K", bound=Hashable)
+E = TypeVar("E", bound=Event)
+S = TypeVar("S")
+
+
+@dataclass(slots=True)
+class Change(Generic[E, S]):
+    """What has happened to one entity since it was last written."""
+
+    before: S | None
+    # Each accepted event, with the state that it led to.
+    steps: list[tuple[E, S]]
+
+    @property
+    def after(self) -> S:
+        return self.steps[-1][1]
+
+
+class Projection(Protocol[K, E, S]):
+    """Each event is about one entity, which has a key `K` and an immutable state `S`."""
+
+    # The topic, without its prefix.
+    name: str
+
+    def parse(self, value: bytes) -> E | PartitionClaimed | PartitionReleased:
+        """Raises `ValidationError`."""
+
+    def entity(self, event: E) -> K: ...
+
+    def evolve(self, state: S | None, event: E, owner: str | None) -> S | None:
+        """The next state, or `state` itself if the event is refused. Pure.
+
+        `owner` is the worker that owns the partition at this point of the log.
+        """
+
+    def notifications(self, before: S | None, event: E, after: S) -> Iterable[Notification]:
+        """What outside programs are told about an accepted event. Pure."""
+
+    def is_active(self, state: S) -> bool:
+        """Whether the owner keeps this entity in memory even after writing it."""
+
+    async def load(self, db: Connection, keys: Sequence[K]) -> Mapping[K, S]: ...
+
+    async def load_active(self, db: Connection, partition: int) -> Mapping[K, S]:
+        """Every entity of the partition for which `is_active` holds."""
+
+    async def save(self, db: Connection, changes: Mapping[int, Mapping[K, Change[E, S]]]) -> None:
+        """Writes each partition's changes, inside the transaction that moves the positions."""
+
+    async def clear(self, db: Connection) -> None:
+        """Deletes every row, before a rebuild."""

@@ -1,0 +1,175 @@
+"""What every service has: connections that mend themselves, health and metrics, and an orderly stop."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import math
+import os
+import signal
+import sys
+import time
+from collections.abc import Coroutine, Iterable
+from typing import Any, NoReturn
+
+import asyncpg
+import structlog
+import uvloop
+from confluent_kafka import KafkaException
+from starlette.applications import Starlette
+from starlette.types import ASGIApp
+
+from retoma import database, web
+from retoma.errors import SetupError
+from retoma.log import Log
+from retoma.migrate import is_migrated
+from retoma.settings import Settings
+from retoma.topics import Topics
+
+CHECK_INTERVAL = 2
+logger = structlog.get_logger()
+
+
+def run(serve: Coroutine[Any, Any, None]) -> None:
+    """Runs a service as the whole of this OS process."""
+    renderer = structlog.dev.ConsoleRenderer() if sys.stderr.isatty() else structlog.processors.JSONRenderer()
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso"),
+            structlog.processors.format_exc_info,
+            renderer,
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        cache_logger_on_first_use=True,
+    )
+    # Events are many, short-lived and free of cycles; the default threshold would walk them all the time.
+    gc.set_threshold(50_000)
+    uvloop.run(serve)
+
+
+class Link:
+    """Something that a service needs. It says so when that goes and comes back."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.reason: str | None = "starting"
+        self.lost_at = -math.inf
+        self.is_up = asyncio.Event()
+
+    def up(self) -> None:
+        if self.reason:
+            logger.info(f"connected to {self.name}")
+        self.reason = None
+        self.is_up.set()
+
+    def down(self, reason: str) -> None:
+        if reason != self.reason:
+            logger.warning(f"waiting for {self.name}", reason=reason)
+        self.reason, self.lost_at = reason, time.monotonic()
+        self.is_up.clear()
+
+
+class Service:
+    def __init__(self, settings: Settings, db: database.Pool) -> None:
+        self.settings, self.db = settings, db
+        self.log, self.topics = Log(settings), Topics(settings)
+        self.stopping = asyncio.Event()
+        self.links: list[Link] = []
+        self.postgres, self.kafka = self.link("PostgreSQL"), self.link("Kafka")
+
+    @classmethod
+    async def open(cls, settings: Settings) -> "Service":
+        return cls(settings, await database.open_pool(settings))
+
+    def link(self, name: str) -> Link:
+        """Adds a condition of being ready."""
+        self.links.append(Link(name))
+        return self.links[-1]
+
+    def waiting_for(self) -> dict[str, str]:
+        return {link.name: link.reason for link in self.links if link.reason}
+
+    async def connected(self) -> None:
+        await self.postgres.is_up.wait()
+        await self.kafka.is_up.wait()
+
+    async def until_stopping(self, work: Coroutine[Any, Any, Any]) -> None:
+        async with asyncio.TaskGroup() as group:
+            task = group.create_task(work)
+            await self.stopping.wait()
+            task.cancel()
+
+    async def run(
+        self,
+        port: int,
+        *,
+        work: Coroutine[Any, Any, None] | None = None,
+        background: Iterable[Coroutine[Any, Any, Any]] = (),
+        app: ASGIApp | None = None,
+    ) -> None:
+        """After SIGTERM, lets `work` and open requests end, then cancels the `background` jobs.
+
+        If any of them raises, the service ends: going on without it could hide a loss.
+        """
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._stop)
+        server = web.Server(
+            app or Starlette(routes=web.health_routes(self.waiting_for)), self.settings.host, port
+        )
+        logger.info("listening", url=server.url)
+        gc.freeze()
+        try:
+            async with asyncio.TaskGroup() as group:
+                jobs = [group.create_task(job) for job in (self.log.tend(), self._watch(), *background)]
+                serving = group.create_task(server.listen())
+                await (work or self.stopping.wait())
+                server.should_exit = True
+                await serving
+                for job in jobs:
+                    job.cancel()
+        except BaseExceptionGroup as errors:
+            cause: BaseException | None = errors.subgroup(SetupError)
+            while isinstance(cause, BaseExceptionGroup):
+                cause = cause.exceptions[0]
+            raise cause or errors from None
+        finally:
+            self.log.close()
+            self.db.terminate()
+
+    def _stop(self) -> None:
+        def abandon() -> NoReturn:
+            logger.error("stopping with work unfinished; another worker will resume it")
+            os._exit(1)
+
+        if not self.stopping.is_set():
+            logger.info("stopping")
+            self.stopping.set()
+            asyncio.get_running_loop().call_later(self.settings.shutdown_grace, abandon)
+
+    async def _watch(self) -> NoReturn:
+        while True:
+            await self._check_postgres()
+            await self._check_kafka()
+            await asyncio.sleep(0.25 if self.postgres.reason or self.kafka.reason else CHECK_INTERVAL)
+
+    async def _check_postgres(self) -> None:
+        try:
+            with contextlib.suppress(asyncpg.UndefinedTableError):
+                if await is_migrated(self.db):
+                    return self.postgres.up()
+            self.postgres.down("its tables are not up to date: run `retoma migrate`")
+        except database.UNAVAILABLE as error:
+            self.postgres.down(str(error) or "timed out")
+
+    async def _check_kafka(self) -> None:
+        try:
+            await self.topics.answers()
+            # A broker that comes back may not be the one that left.
+            if self.kafka.reason and not self.postgres.reason:
+                with contextlib.suppress(*database.UNAVAILABLE):
+                    await self.topics.verify(self.db)
+                    self.kafka.up()
+        except KafkaException as error:
+            self.kafka.down(f"{self.settings.kafka}: {error.args[0].str()}")

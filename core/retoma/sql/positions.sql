@@ -1,0 +1,28 @@
+-- Rows are always locked in partition order, so that an owner and a rebuild cannot deadlock.
+
+-- name: acquire
+-- $3 is the highest epoch seen in the log, which is ahead of this table after a restore.
+with locked as (
+    select partition from positions where topic = $1 and partition = any($2::int[]) order by partition for update
+)
+update positions set epoch = greatest(epoch, owner_epoch, $3) + 1
+from locked
+where topic = $1 and positions.partition = locked.partition
+returning positions.*, (select partitions from topics where name = $1) as among
+
+-- name: lock
+select partition, epoch, next_offset from positions
+where topic = $1 and partition = any($2::int[])
+order by partition
+for update
+
+-- name: advance
+update positions set next_offset = new.next_offset, owner = new.owner, owner_epoch = new.owner_epoch
+from unnest($2::int[], $3::bigint[], $4::text[], $5::int[]) as new (partition, next_offset, owner, owner_epoch)
+where topic = $1 and positions.partition = new.partition
+
+-- name: positions
+select partition, epoch, next_offset from positions where topic = $1
+
+-- name: rewind
+update positions set next_offset = 0, owner = null, owner_epoch = 0 where topic = $1
