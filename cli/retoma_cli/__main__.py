@@ -1,0 +1,3 @@
+from retoma_cli.main import app
+
+app(prog_name="retoma")

@@ -1,0 +1,1 @@
+"""Private copies of the servers and services, for `retoma dev` and the tests."""

@@ -1,0 +1,72 @@
+"""The data folder, and the ports and secrets that it remembers between runs."""
+
+import fcntl
+import json
+import os
+import secrets
+from pathlib import Path
+from typing import Any
+
+from retoma.errors import SetupError
+from retoma_cli.local.ports import Ports
+
+
+class DataFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.resolve()
+        self.path.mkdir(parents=True, exist_ok=True)
+        # It is about to be made private and hidden from git, which must not befall a folder of the user's.
+        lock = self.path / "retoma.lock"
+        if any(self.path.iterdir()) and not lock.exists():
+            raise SetupError(f"{self.path} holds other files. Give --data a new or empty folder.")
+        self._lock = lock.open("a")
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._lock.close()
+            raise SetupError(
+                f"Another `retoma dev` is using {self.path}. Stop it, or give --data another folder."
+            ) from None
+        self.path.chmod(0o700)
+        (self.path / ".gitignore").write_text("*\n")
+        self._file = self.path / "state.json"
+        self._state: dict[str, Any] = {"ports": {}, "secrets": {}}
+        if self._file.exists():
+            self._state = json.loads(self._file.read_text())
+        self.ports = Ports()
+        self._claimed: dict[str, int] = {}
+
+    def port(self, name: str) -> int:
+        """The port that `name` had last time if that is free, and otherwise a new one."""
+        if name not in self._claimed:
+            known = self._state["ports"]
+            self._claimed[name] = known[name] = self.ports.choose(*([known[name]] if name in known else []))
+            self._save()
+        return self._claimed[name]
+
+    def secret(self, name: str) -> str:
+        """128 random bits in hex, the same on every run."""
+        if name not in self._state["secrets"]:
+            self._state["secrets"][name] = secrets.token_hex(16)
+            self._save()
+        return str(self._state["secrets"][name])
+
+    def log(self, name: str) -> Path:
+        return self.path / "logs" / f"{name}.log"
+
+    def close(self) -> None:
+        self.ports.release()
+        self._lock.close()
+
+    def _save(self) -> None:
+        write_private(self._file, json.dumps(self._state, indent=2))
+
+
+def write_private(path: Path, text: str) -> None:
+    """Only the owner can read the file, and nobody ever sees a part of it."""
+    draft = path.with_name(path.name + ".new")
+    with open(draft, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)

@@ -1,0 +1,80 @@
+import shutil
+from contextlib import ExitStack, closing, contextmanager
+
+import pytest
+
+from retoma_cli.local.folder import DataFolder
+from retoma_cli.local.servers import Servers
+from tests.harness import Deployment
+
+OPEN_DEPLOYMENTS = pytest.StashKey[list]()
+
+
+def pytest_configure(config):
+    config.stash[OPEN_DEPLOYMENTS] = []
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed:
+        for deployment in item.config.stash[OPEN_DEPLOYMENTS]:
+            for child in deployment.children:
+                lines = child.log.read_text(errors="replace").splitlines()
+                report.sections.append((f"end of {child.log}", "\n".join(lines[-40:])))
+    return report
+
+
+@contextmanager
+def running_servers(path, brokers=1):
+    with closing(DataFolder(path)) as folder, closing(Servers(folder, brokers)) as servers:
+        try:
+            servers.start()
+            yield servers
+        finally:
+            # The data is thrown away, so nothing needs to be written first.
+            for broker in servers.brokers:
+                broker.kill()
+            servers.postgres.stop_signal = servers.postgres.orphan_signal
+    for data in path.iterdir():
+        if data.is_dir() and data.name != "logs":
+            shutil.rmtree(data)
+
+
+@pytest.fixture(scope="session")
+def servers(tmp_path_factory):
+    """Kafka, PostgreSQL and Mosquitto, shared by all tests. Leave them running."""
+    with running_servers(tmp_path_factory.mktemp("servers")) as servers:
+        yield servers
+
+
+@pytest.fixture
+def private_servers(tmp_path_factory):
+    """Makes servers that one test may stop, kill and freeze: `deploy(servers=private_servers())`."""
+    with ExitStack() as stack:
+        yield lambda brokers=1: stack.enter_context(
+            running_servers(tmp_path_factory.mktemp("servers"), brokers)
+        )
+
+
+def deployments(request, tmp_path_factory):
+    """Gives `deploy(*services, env=None, servers=None, migrate=True)`, which makes a Deployment."""
+    still_open = request.config.stash[OPEN_DEPLOYMENTS]
+    with ExitStack() as stack:
+
+        def deploy(*services, env=None, servers=None, migrate=True):
+            servers = servers or request.getfixturevalue("servers")
+            deployment = Deployment(servers, tmp_path_factory.mktemp("deployment"), env)
+            stack.callback(deployment.close)
+            still_open.append(deployment)
+            stack.callback(still_open.remove, deployment)
+            if migrate:
+                deployment.migrate()
+            deployment.start_all(*services)
+            return deployment
+
+        yield deploy
+
+
+deploy = pytest.fixture(deployments, name="deploy")
+deploy_for_module = pytest.fixture(deployments, name="deploy_for_module", scope="module")
