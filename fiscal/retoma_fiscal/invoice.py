@@ -1,0 +1,106 @@
+"""Reads an NF-e as an ERP writes it, and refuses one that SEFAZ could not take."""
+
+from dataclasses import dataclass
+
+from lxml import etree
+
+from retoma import InvalidInput
+from retoma_fiscal import access_key, markup, schema
+from retoma_fiscal.markup import DSIG, NFE, Element
+from retoma_fiscal.settings import Environment, Settings
+
+# SEFAZ takes messages of 500 KB, and may just hang up on more. The rest is for the signature and envelope.
+MAX_BYTES = 490_000
+ENVIRONMENTS: dict[str, Environment] = {"1": "production", "2": "homologation"}
+
+
+@dataclass(frozen=True)
+class Invoice:
+    key: str
+    environment: Environment
+    # A CNPJ, or a CPF.
+    issuer: str
+    # Unsigned, with no prefixes and nothing between tags.
+    xml: str
+
+
+def read(document: bytes, settings: Settings) -> Invoice:
+    """Raises `InvalidInput`."""
+    nfe = _bare(_unwrapped(_parsed(document)))
+    xml = markup.serialize(nfe)
+    if (size := len(xml.encode())) > MAX_BYTES:
+        raise InvalidInput(
+            f"The invoice has {size} bytes without its indentation. The limit is {MAX_BYTES}, "
+            "so that it fits in a message to SEFAZ."
+        )
+    if faults := schema.faults(nfe):
+        raise InvalidInput(f"The invoice breaks the NF-e 4.00 schema. {' '.join(faults)}")
+    info = nfe[0]
+    if markup.text(info, "ide/mod") != "55":
+        raise InvalidInput(f"{_place(info, 'ide/mod')} Only model 55 is issued here, not NFC-e.")
+    issuer_path = "emit/CPF" if markup.text(info, "emit/CPF") else "emit/CNPJ"
+    key = _checked_key(info, issuer_path)
+    environment = ENVIRONMENTS[markup.text(info, "ide/tpAmb")]
+    if reason := settings.why_off(environment):
+        raise InvalidInput(f"{_place(info, 'ide/tpAmb')} {reason}")
+    return Invoice(key, environment, markup.text(info, issuer_path), xml)
+
+
+def _parsed(document: bytes) -> Element:
+    try:
+        root = markup.parse(document)
+    except etree.XMLSyntaxError as error:
+        fault = error.msg.replace("\n", "")
+        raise InvalidInput(f"The document is not well-formed XML: {fault:.300}") from None
+    if root.getroottree().docinfo.doctype:
+        raise InvalidInput("The document has a DOCTYPE. An NF-e cannot have a DTD or entities.")
+    return root
+
+
+def _unwrapped(root: Element) -> Element:
+    if root.tag == f"{{{NFE}}}NFe":
+        return root
+    name = markup.local_name(root)
+    if name not in ("NFe", "enviNFe", "nfeProc"):
+        raise InvalidInput(f"Line {root.sourceline}: Element '{name:.60}' is not NFe, enviNFe or nfeProc.")
+    invoices = list(root.iter("{*}NFe"))
+    if len(invoices) != 1:
+        raise InvalidInput(f"Element '{name}' holds {len(invoices)} invoices. Submit one at a time.")
+    if invoices[0].tag != f"{{{NFE}}}NFe":
+        raise InvalidInput(f"Line {invoices[0].sourceline}: Element 'NFe' needs xmlns=\"{NFE}\".")
+    return invoices[0]
+
+
+def _bare(written: Element) -> Element:
+    """The invoice without an earlier signature, or the prefixes and indentation that SEFAZ refuses."""
+    nfe = etree.Element(written.tag, nsmap={None: NFE})
+    nfe.extend([child for child in written if child.tag != f"{{{DSIG}}}Signature"])
+    if not len(nfe):
+        raise InvalidInput(f"Line {written.sourceline}: Element 'NFe' has no infNFe.")
+    etree.cleanup_namespaces(nfe)
+    for element in nfe.iter():
+        if element.text and element.text.isspace():
+            element.text = None
+        if element.tail and element.tail.isspace():
+            element.tail = None
+    return nfe
+
+
+def _checked_key(info: Element, issuer_path: str) -> str:
+    key = info.attrib["Id"].strip().removeprefix("NFe")
+    faults = []
+    for path, in_key in access_key.split(key).items():
+        source = issuer_path if path == "emit/CNPJ" else path
+        if access_key.part(path, markup.text(info, source)) != in_key:
+            faults.append(f"{_place(info, source)} The Id has {in_key} in its place.")
+    if faults:
+        raise InvalidInput(f"The Id of infNFe disagrees with the invoice's fields. {' '.join(faults)}")
+    if key[-1] != (digit := access_key.check_digit(key)):
+        raise InvalidInput(f"{_place(info, 'ide/cDV')} The check digit of this access key is {digit}.")
+    return key
+
+
+def _place(info: Element, path: str) -> str:
+    element = markup.find(info, path)
+    assert element is not None, "the schema requires it"
+    return f"Line {element.sourceline}: Element '{path}' is {element.text}."

@@ -1,0 +1,27 @@
+import os
+from contextlib import closing
+
+import pytest
+
+from retoma_fiscal.settings import PREFIX
+from tests.fiscal.support import Simulator
+
+
+@pytest.fixture(autouse=True)
+def _no_settings_of_the_developer(monkeypatch):
+    for name in list(os.environ):
+        if name.upper().startswith(PREFIX):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def simulator(tmp_path_factory):
+    with closing(Simulator(tmp_path_factory.mktemp("sefaz"))) as simulator:
+        simulator.start()
+        yield simulator
+
+
+@pytest.fixture
+def sefaz(simulator):
+    yield simulator
+    simulator.recover()

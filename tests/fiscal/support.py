@@ -1,0 +1,93 @@
+import base64
+import itertools
+import sys
+from importlib.resources import files
+
+import httpx
+import pytest
+import xmlsec
+from lxml import etree
+
+from retoma_cli.local.ports import Ports
+from retoma_cli.local.service import HttpChild
+from retoma_fiscal.settings import PREFIX, Settings
+from retoma_simulators.sefaz import prepare
+from tests.harness import ROOT, clean_environment
+
+SAMPLES = ROOT.parent / "shared" / "nfe-samples"
+
+# Tests share one simulator, so each takes invoice numbers of its own.
+numbers = itertools.count(1)
+
+
+def sample(name):
+    if not (SAMPLES / name).exists():
+        pytest.skip(f"the sample {name} is not here")
+    return (SAMPLES / name).read_bytes()
+
+
+def edited(document, old, new):
+    assert old.encode() in document
+    return document.replace(old.encode(), new.encode(), 1)
+
+
+def assert_valid(document, schema):
+    path = files("nfelib") / f"nfe/schemas/v4_0/{schema}_v4.00.xsd"
+    etree.XMLSchema(file=str(path)).assertValid(etree.fromstring(document))
+
+
+def verified(nfe_proc):
+    """Checks an nfeProc with the schema and with xmlsec. Returns the fields of its protocol."""
+    assert_valid(nfe_proc, "procNFe")
+    root = etree.fromstring(nfe_proc)
+    (info, signature), protocol = root[0], root[1][0]
+    context = xmlsec.SignatureContext()
+    certificate = base64.b64decode(signature.findtext(".//{*}X509Certificate"))
+    context.key = xmlsec.Key.from_memory(certificate, xmlsec.constants.KeyDataFormatCertDer)
+    context.register_id(info, "Id")
+    context.verify(signature)
+    fields = {etree.QName(field).localname: field.text for field in protocol}
+    assert fields["digVal"] == signature.findtext(".//{*}DigestValue")
+    assert f"NFe{fields['chNFe']}" == info.get("Id")
+    return fields
+
+
+class Simulator:
+    """The SEFAZ simulator as an OS process, with its control port."""
+
+    def __init__(self, data):
+        self.ports = Ports()
+        self.port, control_port = self.ports.choose(), self.ports.choose()
+        self.env = prepare(data, self.port)
+        self.certificates = data / "certificates"
+        options = ["--data", str(data), "--port", str(self.port), "--control-port", str(control_port)]
+        command = [sys.executable, "-m", "retoma_simulators.sefaz", *options]
+        self.child = HttpChild(
+            "sefaz", command, data / "sefaz.log", clean_environment(), control_port, cwd=ROOT
+        )
+        self.control = httpx.Client(base_url=self.child.url, trust_env=False, timeout=60)
+
+    def start(self):
+        self.child.start()
+        self.child.wait_ready()
+
+    def close(self):
+        self.control.close()
+        self.child.kill()
+        self.ports.release()
+
+    def settings(self, **changes):
+        known = {name.removeprefix(PREFIX).lower(): value for name, value in self.env.items()}
+        return Settings(**known | changes)
+
+    def fail(self, service, mode, **order):
+        self.control.post("/failures", json={"service": service, "mode": mode, **order}).raise_for_status()
+
+    def recover(self):
+        self.control.delete("/failures").raise_for_status()
+
+    def ledger(self, key):
+        return self.control.get(f"/ledger/{key}").json()
+
+    def calls(self, key):
+        return [(call["service"], call["cstat"]) for call in self.ledger(key)["calls"]]
