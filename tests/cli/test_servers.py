@@ -73,3 +73,17 @@ def test_killed_servers_come_back_on_their_ports_with_their_data(deploy, private
 
     assert deployment.records("kept") == deployment.sql("select n from kept") == [{"n": 1}]
     assert mqtt_accepts(servers, "retoma", mqtt_password(servers))
+
+
+def test_three_brokers_form_one_cluster_that_outlives_one_of_them(deploy, private_servers):
+    servers = private_servers(brokers=3)
+    deployment = deploy(servers=servers, migrate=False)
+    create_topic(deployment, "kept")
+    deployment.produce("kept", "key", {"n": 1})
+    admin, topic = AdminClient({"bootstrap.servers": servers.kafka.address}), f"{deployment.prefix}.kept"
+    partition = admin.list_topics(topic, timeout=30).topics[topic].partitions[0]
+    assert sorted(partition.replicas) == [1, 2, 3]
+
+    servers.brokers[partition.leader - 1].kill()
+    deployment.produce("kept", "key", {"n": 2})
+    assert deployment.records("kept") == [{"n": 1}, {"n": 2}]

@@ -1,6 +1,6 @@
 """Runs Retoma for tests: real servers, and each service as an OS process."""
 
-from tests.harness.deployment import ROOT, Deployment, clean_environment
+from tests.harness.deployment import ROOT, Deployment, clean_environment, run_cli
 from tests.harness.waiting import until
 
-__all__ = ["ROOT", "Deployment", "clean_environment", "until"]
+__all__ = ["ROOT", "Deployment", "clean_environment", "run_cli", "until"]

@@ -10,7 +10,9 @@ import asyncpg
 import httpx
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
+from retoma.migrate import migrate
 from retoma.settings import Settings
+from retoma_cli.local.child import wait_until_ready
 from retoma_cli.local.ports import LOOPBACK, Ports
 from retoma_cli.local.service import RETOMA, HttpChild, service
 from tests.harness.waiting import until
@@ -27,6 +29,11 @@ def as_text(env):
     return {name: str(value) for name, value in (env or {}).items()}
 
 
+def run_cli(*arguments, env=None, cwd=ROOT):
+    command, env = [*RETOMA, *map(str, arguments)], clean_environment() | as_text(env)
+    return subprocess.run(command, env=env, cwd=cwd, capture_output=True, text=True, timeout=180)
+
+
 class Deployment:
     """One installation on shared servers: its own database, topics, API key and scratch folder."""
 
@@ -38,6 +45,7 @@ class Deployment:
         self._reception_port = self._ports.choose()
         self.url = f"http://{LOOPBACK}:{self._reception_port}"
         name = f"test_{secrets.token_hex(4)}"
+        servers.postgres.create_database(name)
         self.env = {
             **servers.settings(name),
             "RETOMA_TOPIC_PREFIX": name,
@@ -59,8 +67,6 @@ class Deployment:
         return Settings(**{name: value for name, value in known.items() if name in Settings.model_fields})
 
     def migrate(self):
-        from retoma.migrate import migrate
-
         asyncio.run(migrate(self.settings))
 
     def free_port(self):
@@ -75,8 +81,7 @@ class Deployment:
     def start_all(self, *names, env=None):
         """Starts the services in parallel, and returns them once all are ready."""
         started = [self.start(name, env, wait=False) for name in names]
-        for child in started:
-            child.wait_ready()
+        wait_until_ready(started)
         return started
 
     def spawn(self, name, command, port, env=None, wait=True):
@@ -85,10 +90,7 @@ class Deployment:
         return self._adopt(child, wait)
 
     def run_cli(self, *arguments, env=None, cwd=ROOT):
-        command = [*RETOMA, *map(str, arguments)]
-        return subprocess.run(
-            command, env=self._environment(env), cwd=cwd, capture_output=True, text=True, timeout=180
-        )
+        return run_cli(*arguments, env=self.env | as_text(env), cwd=cwd)
 
     def sql(self, query, *arguments):
         """The rows, as dicts."""

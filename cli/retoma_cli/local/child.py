@@ -57,18 +57,19 @@ class Child:
         self.log.parent.mkdir(parents=True, exist_ok=True)
         with self.log.open("ab") as log:
             self._log_start = log.tell()
-            shared: dict[str, Any] = {"stdout": log, "stderr": log}
             self._guard = subprocess.Popen(
                 ["/bin/sh", "-c", GUARD, self.orphan_signal.name.removeprefix("SIG")],
                 stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
                 process_group=0,
-                **shared,
             )
             self._process = subprocess.Popen(
                 self._command,
                 stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
                 process_group=self._guard.pid,
-                **shared,
                 **self._options,
             )
 
@@ -85,14 +86,8 @@ class Child:
     def is_ready(self) -> bool:
         return self.running
 
-    def wait_ready(self, timeout: float = 120) -> None:
-        deadline = time.monotonic() + timeout
-        while not self.is_ready():
-            if not self.running:
-                raise self.failure("could not start")
-            if time.monotonic() > deadline:
-                raise self.failure(f"was not ready after {timeout:g} s")
-            time.sleep(0.03)
+    def wait_ready(self) -> None:
+        wait_until_ready([self])
 
     def terminate(self) -> None:
         """Asks it to stop, without waiting."""
@@ -159,3 +154,16 @@ class Child:
         if self._guard:
             guard, self._guard = self._guard, None
             guard.communicate()
+
+
+def wait_until_ready(children: Sequence[Child], timeout: float = 120) -> None:
+    """Fails as soon as any of them has ended, since the others may be waiting for that one."""
+    deadline = time.monotonic() + timeout
+    for child in children:
+        while not child.is_ready():
+            for other in children:
+                if not other.running:
+                    raise other.failure("could not start")
+            if time.monotonic() > deadline:
+                raise child.failure(f"was not ready after {timeout:g} s")
+            time.sleep(0.05)

@@ -4,11 +4,14 @@ import fcntl
 import json
 import os
 import secrets
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from retoma.errors import SetupError
 from retoma_cli.local.ports import Ports
+
+LOCK, ENV = "retoma.lock", "env"
 
 
 class DataFolder:
@@ -16,7 +19,7 @@ class DataFolder:
         self.path = path.resolve()
         self.path.mkdir(parents=True, exist_ok=True)
         # It is about to be made private and hidden from git, which must not befall a folder of the user's.
-        lock = self.path / "retoma.lock"
+        lock = self.path / LOCK
         if any(self.path.iterdir()) and not lock.exists():
             raise SetupError(f"{self.path} holds other files. Give --data a new or empty folder.")
         self._lock = lock.open("a")
@@ -27,12 +30,16 @@ class DataFolder:
             raise SetupError(
                 f"Another `retoma dev` is using {self.path}. Stop it, or give --data another folder."
             ) from None
+        self.withdraw_settings()  # Left by a run that was killed.
         self.path.chmod(0o700)
         (self.path / ".gitignore").write_text("*\n")
         self._file = self.path / "state.json"
         self._state: dict[str, Any] = {"ports": {}, "secrets": {}}
         if self._file.exists():
-            self._state = json.loads(self._file.read_text())
+            try:
+                self._state = json.loads(self._file.read_text())
+            except ValueError as error:
+                raise SetupError(f"{self._file}, which holds the passwords, is damaged: {error}") from None
         self.ports = Ports()
         self._claimed: dict[str, int] = {}
 
@@ -54,12 +61,32 @@ class DataFolder:
     def log(self, name: str) -> Path:
         return self.path / "logs" / f"{name}.log"
 
+    def publish_settings(self, settings: Mapping[str, str]) -> None:
+        write_private(self.path / ENV, "".join(f"{name}={value}\n" for name, value in settings.items()))
+
+    def withdraw_settings(self) -> None:
+        (self.path / ENV).unlink(missing_ok=True)
+
     def close(self) -> None:
         self.ports.release()
         self._lock.close()
 
     def _save(self) -> None:
         write_private(self._file, json.dumps(self._state, indent=2))
+
+
+def published_settings(path: Path) -> dict[str, str] | None:
+    """Those of the `retoma dev` that is running in this data folder, if one is."""
+    try:
+        lines = (path / ENV).read_text().splitlines()
+        with (path / LOCK).open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return dict(line.split("=", 1) for line in lines)
+    except FileNotFoundError:
+        pass
+    # If it was killed, the port in its file may be someone else's by now.
+    return None
 
 
 def write_private(path: Path, text: str) -> None:

@@ -66,8 +66,8 @@ class Postgres(Child):
             return False
         return self.running and len(lines) > 7 and lines[0] == str(self.pid) and lines[7].strip() == "ready"
 
-    def create_database(self, name: str) -> str:
-        """Gives its URL. One that exists is left as it is."""
+    def create_database(self, name: str) -> None:
+        """One that exists is left as it is."""
 
         async def create() -> None:
             connection = await asyncpg.connect(self.url("postgres"))
@@ -78,8 +78,10 @@ class Postgres(Child):
             finally:
                 await connection.close()
 
-        asyncio.run(create())
-        return self.url(name)
+        try:
+            asyncio.run(create())
+        except asyncpg.PostgresError as error:
+            raise self.failure(f"did not give us a database: {error}") from None
 
     def close(self) -> None:
         os.close(self._descriptor)

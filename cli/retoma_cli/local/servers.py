@@ -1,6 +1,6 @@
 """The three servers together."""
 
-from retoma_cli.local.child import Child
+from retoma_cli.local.child import Child, wait_until_ready
 from retoma_cli.local.folder import DataFolder
 from retoma_cli.local.kafka import Kafka
 from retoma_cli.local.mosquitto import Mosquitto
@@ -21,16 +21,15 @@ class Servers:
         """Returns once all of them are ready."""
         for server in self.all:
             server.start()
-        for server in self.all:
-            server.wait_ready()
+        wait_until_ready(self.all)
         for broker in self.brokers:
             broker.warm()
 
     def settings(self, database: str) -> dict[str, str]:
-        """The variables that lead a service here. Creates the database if it is missing."""
+        """The variables that lead a service here."""
         return {
             "RETOMA_KAFKA": ",".join(broker.address for broker in self.brokers),
-            "RETOMA_DATABASE_URL": self.postgres.create_database(database),
+            "RETOMA_DATABASE_URL": self.postgres.url(database),
             "RETOMA_MQTT_URL": self.mosquitto.url,
         }
 

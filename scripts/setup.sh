@@ -1,0 +1,86 @@
+#!/usr/bin/env bash
+# Installs what is missing: system packages, the virtual environment .venv, and Kafka's jars.
+# PYTHON names the interpreter to use; otherwise it is the first of 3.11 or newer.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+fail() {
+  printf '%s\n' "$@" >&2
+  exit 1
+}
+
+has() {
+  PATH=$PATH:/usr/sbin:/usr/local/sbin command -v "$1" >/dev/null
+}
+
+python_says() {
+  "$python" -c "import os, sys, sysconfig; sys.exit(not ($1))" 2>/dev/null
+}
+
+find_python() {
+  for python in ${PYTHON:-python3 python3.14 python3.13 python3.12 python3.11}; do
+    python_says 'sys.version_info >= (3, 11)' && return
+  done
+  return 1
+}
+
+as_root() {
+  if [ "$(id -u)" = 0 ]; then
+    "$@"
+  elif [ -t 0 ]; then
+    sudo "$@"
+  else
+    sudo -n "$@" # Nobody is there to type a password.
+  fi
+}
+
+install_packages() {
+  has apt-get || fail "Retoma needs these, by their Debian names: $*" "Install them, then run make again:" \
+    "  Fedora: sudo dnf install python3 python3-devel gcc postgresql-server mosquitto" \
+    "  Arch:   sudo pacman -S python gcc postgresql mosquitto" \
+    "  macOS:  brew install python postgresql mosquitto"
+  if [ "$(id -u)" = 0 ] || has sudo; then
+    echo "Installing $*" >&2
+    # One broken source fails the update, and the packages may be at hand all the same.
+    as_root apt-get update -qq || true
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" && return
+  fi
+  fail "Some system packages are missing. Run this, then make again:" \
+    "  sudo apt-get update && sudo apt-get install -y $*"
+}
+
+missing=()
+if find_python; then
+  debian_python=$("$python" -c 'import sys; print("python%d.%d" % sys.version_info[:2])')
+  python_says '__import__("ensurepip")' || missing+=("$debian_python-venv")
+else
+  [ -z "${PYTHON:-}" ] || fail "PYTHON=$PYTHON is not Python 3.11 or newer."
+  # Ubuntu 22.04's python3 is 3.10, with 3.11 as a package of its own.
+  debian_python=python3
+  if grep -qs '^VERSION_CODENAME=jammy' /etc/os-release; then debian_python=python3.11; fi
+  missing+=("$debian_python" "$debian_python-venv")
+fi
+has initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || missing+=(postgresql)
+has mosquitto || missing+=(mosquitto)
+# Not every Python package has a wheel for Arm.
+if [ "$(uname -m)" != x86_64 ]; then
+  has cc || missing+=(gcc libc6-dev)
+  python_says 'sys.version_info >= (3, 11) and os.path.exists(sysconfig.get_path("include") + "/Python.h")' ||
+    missing+=("$debian_python-dev")
+fi
+[ ${#missing[@]} = 0 ] || install_packages "${missing[@]}"
+find_python || fail "Retoma needs Python 3.11 or newer. Install one, then run: make PYTHON=/path/to/python"
+
+# A virtual environment holds absolute paths, so one that was moved or copied is made anew.
+if [ "$(cat .venv/retoma-home 2>/dev/null)" != "$(pwd -P)" ] || ! .venv/bin/python -c '' 2>/dev/null; then
+  "$python" -m venv --clear .venv
+  pwd -P >.venv/retoma-home
+fi
+wanted=$(cat pyproject.toml constraints.txt | cksum)
+if [ "$(cat .venv/retoma-installed 2>/dev/null)" != "$wanted" ] || [ ! -x .venv/bin/retoma ]; then
+  echo "Installing Python packages into .venv" >&2
+  .venv/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[local,dev]'
+  echo "$wanted" >.venv/retoma-installed
+fi
+
+.venv/bin/python -m retoma_cli.local.jars

@@ -1,0 +1,113 @@
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from tests.harness import run_cli
+
+
+@pytest.fixture(scope="module")
+def deployment(deploy_for_module):
+    return deploy_for_module("reception", "processor", env={"RETOMA_APP": "tests.cli.greetings"})
+
+
+def write(path, **document):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(document))
+    return path
+
+
+def submit(deployment, *arguments, **options):
+    done = deployment.run_cli("submit", "greeting", *arguments, "--json", **options)
+    lines = [json.loads(line) for line in done.stdout.splitlines()]
+    by_file = {line["file"]: line for line in lines}
+    assert len(by_file) == len(lines)
+    return done.returncode, by_file
+
+
+def test_a_folder_gives_one_process_for_each_document_in_it(deployment, tmp_path):
+    files = {str(write(tmp_path / f"março/{n % 3}/{n}.JSON", name=f"n{n}")): n for n in range(40)}
+    for stray in ("março/danfe.pdf", "março/._0.json", "março/.trash/old.json"):
+        write(tmp_path / stray, name="stray")
+    code, lines = submit(deployment, tmp_path / "março", next(iter(files)), "--wait")
+    assert code == 0
+    assert {file: line["result"] for file, line in lines.items()} == {
+        file: f"Hello, n{n}" for file, n in files.items()
+    }
+
+
+def test_repeating_the_command_starts_nothing_twice(deployment, tmp_path):
+    def id_of(*arguments):
+        (line,) = submit(deployment, *arguments, cwd=tmp_path)[1].values()
+        assert line["id"]
+        return line["id"]
+
+    first = id_of(write(tmp_path / "a.json", name="same"))
+    assert id_of("a.json") == first
+    anew = id_of("a.json", "--again")
+    copy = id_of(write(tmp_path / "b.json", name="same"))
+    edited = id_of(write(tmp_path / "a.json", name="edited"))
+    assert len({first, anew, copy, edited}) == 4
+
+
+def test_a_refused_file_is_explained_and_does_not_hold_up_the_others(deployment, tmp_path):
+    write(tmp_path / "good.json", name="good")
+    write(tmp_path / "nameless.json")
+    (tmp_path / "dangling.json").symlink_to("gone")
+    with (tmp_path / "huge.json").open("wb") as huge:
+        huge.truncate(2**32)
+    code, lines = submit(deployment, ".", cwd=tmp_path)
+    assert code == 1
+    assert [file for file, line in lines.items() if line["id"]] == ["good.json"]
+    assert "name" in lines["nameless.json"]["error"]
+    assert "No such file" in lines["dangling.json"]["error"]
+    assert "larger than" in lines["huge.json"]["error"]
+
+
+def test_an_outcome_is_printed_as_plain_text_on_one_line(deployment, tmp_path):
+    write(tmp_path / "a\nb.json", name="x", refuse="[bold]não[/]\x1b[2J\nok")
+    done = deployment.run_cli("submit", "greeting", ".", "--wait", cwd=tmp_path)
+    assert done.returncode == 1
+    assert done.stdout.startswith("a\\nb.json: ")
+    assert done.stdout.endswith(" rejected: [bold]não[/]\\x1b[2J\\nok\n")
+
+
+def test_a_wrong_key_or_type_is_told(deployment, tmp_path):
+    file = write(tmp_path / "a.json", name="x")
+    wrong_key = deployment.run_cli("submit", "greeting", file, env={"RETOMA_API_KEY": "wrong"})
+    wrong_type = deployment.run_cli("submit", "farewell", file)
+    assert (wrong_key.returncode, wrong_type.returncode) == (1, 1)
+    assert "key" in wrong_key.stdout.partition("not accepted")[2].lower()
+    assert "farewell" in wrong_type.stdout
+
+
+def test_it_gives_up_on_a_reception_that_stays_away(deployment, tmp_path):
+    for n in range(100):
+        write(tmp_path / f"{n}.json", name="x")
+    away = {"RETOMA_URL": f"http://127.0.0.1:{deployment.free_port()}"}
+    code, lines = submit(deployment, tmp_path, "--patience", 1, env=away)
+    assert code == 1
+    assert [line["error"].partition(":")[0] for line in lines.values()] == ["gave up after 1 s"] * 100
+
+
+def test_it_repeats_the_same_request_while_reception_is_busy_or_away(tmp_path):
+    statuses, requests = [429, None, 503, 202], []
+
+    class Scripted(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            requests.append((self.headers["Idempotency-Key"], body))
+            if status := statuses.pop(0):
+                self.send_response(status)
+                self.end_headers()
+                self.wfile.write(b'{"id": "p1", "state": "waiting"}')
+
+    file = write(tmp_path / "a.json", name="x")
+    with HTTPServer(("127.0.0.1", 0), Scripted) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        env = {"RETOMA_URL": f"http://127.0.0.1:{server.server_port}", "RETOMA_API_KEY": "key"}
+        done = run_cli("submit", "greeting", file, env=env)
+        server.shutdown()
+    assert (done.returncode, done.stdout) == (0, f"{file}: p1 waiting\n")
+    assert requests == [(requests[0][0], file.read_bytes())] * 4
