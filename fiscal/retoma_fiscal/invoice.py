@@ -11,6 +11,8 @@ from retoma_fiscal.settings import Environment, Settings
 
 # SEFAZ takes messages of 500 KB, and may just hang up on more. The rest is for the signature and envelope.
 MAX_BYTES = 490_000
+# The time that it takes to drop namespaces grows with the square of their number.
+MAX_NAMESPACES = 32
 ENVIRONMENTS: dict[str, Environment] = {"1": "production", "2": "homologation"}
 
 
@@ -54,6 +56,8 @@ def _parsed(document: bytes) -> Element:
         raise InvalidInput(f"The document is not well-formed XML: {fault:.300}") from None
     if root.getroottree().docinfo.doctype:
         raise InvalidInput("The document has a DOCTYPE. An NF-e cannot have a DTD or entities.")
+    if len({declared for _, declared in etree.iterwalk(root, events=["start-ns"])}) > MAX_NAMESPACES:
+        raise InvalidInput(f"The document declares over {MAX_NAMESPACES} namespaces. An NF-e needs two.")
     return root
 
 

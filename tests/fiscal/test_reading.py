@@ -157,6 +157,7 @@ REFUSED = {
     "DTD": (f"<!DOCTYPE NFe>{BODY}".encode(), "DOCTYPE"),
     "entity bomb": (f'<!DOCTYPE a [<!ENTITY e0 "x">{BOMB}]><a>&e12;</a>'.encode(), "entit"),
     "deep nesting": (b"<a>" * 5000 + b"</a>" * 5000, "depth"),
+    "namespaces": (b"<NFe %s/>" % b" ".join(b'xmlns:n%d="u"' % n for n in range(33)), "over 32 namespaces"),
     "another document": (b"<CTe/>", "'CTe' is not NFe"),
     "broken prefix": (b"<a:NFe/>", "not well-formed"),
     "no namespace": (edited(CLEAN, f' xmlns="{NFE}"', ""), "needs xmlns"),
