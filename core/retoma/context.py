@@ -1,5 +1,6 @@
 """What a step is given."""
 
+import re
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from functools import cached_property
 from typing import Any, Protocol, TypeVar, overload
@@ -8,12 +9,15 @@ from pydantic_core import to_json
 
 from retoma.definition import Process
 from retoma.outcomes import Park
+from retoma_schemas.base import NAME_PATTERN
 
 Result = TypeVar("Result")
 
 
 class Files(Protocol):
-    def __call__(self, process_type: str, name: str, body: bytes, media_type: str, /) -> Awaitable[None]: ...
+    def __call__(
+        self, process_type: str, name: str, media_type: str, body: bytes, replace: bool, /
+    ) -> Awaitable[None]: ...
 
 
 class Context:
@@ -62,6 +66,8 @@ class Context:
             "which has not run in this process."
         )
 
-    async def publish(self, name: str, body: bytes, media_type: str) -> None:
-        """Stores a file, in place of any with that name, to be served at `GET /v1/{type}/{name}`."""
-        await self._files(self._process.name, name, body, media_type)
+    async def publish(self, name: str, body: bytes, media_type: str, *, replace: bool = True) -> None:
+        """Stores a file, to be served at `GET /v1/{type}/{name}`. With `replace=False` an earlier one stays."""
+        if not re.fullmatch(NAME_PATTERN, name) or not re.fullmatch(r"[!-~][ -~]{1,198}[!-~]", media_type):
+            raise Park(f"Cannot publish a file named {name!r} as {media_type!r}: check both.")
+        await self._files(self._process.name, name, media_type, body, replace)

@@ -65,7 +65,7 @@ class Owner(Generic[K, E, S]):
         self._partitions: dict[int, Partition[K, E, S]] = {}
         self._taken_over: set[Partition[K, E, S]] = set()
         self._fenced: set[Partition[K, E, S]] = set()
-        self._notifications = service.log.batch()
+        self._notifications = [service.log.batch()]
         self._unwritten = 0
         self._flushing = asyncio.Lock()
         self._chores: set[asyncio.Task[None]] = set()
@@ -98,7 +98,7 @@ class Owner(Generic[K, E, S]):
         loaded = await persevere(lambda: self._load(batch.missing)) if batch.missing else {}
         accepted, notifications = self._fold.apply(batch, loaded)
         for _, notification in notifications:
-            self._notifications.append(self._service.settings.topic("notifications"), notification)
+            self._notifications[-1].append(self._service.settings.topic("notifications"), notification)
         self._unwritten += batch.size
         RECORDS.inc(len(batch.entries))
         for partition in self._partitions.values():
@@ -179,7 +179,7 @@ class Owner(Generic[K, E, S]):
             partitions, await asyncio.gather(*map(self._release, partitions)), strict=True
         ):
             if finishing:
-                chore = asyncio.create_task(self._keep_releasing(partition))
+                chore = self._service.spawn(self._keep_releasing(partition))
                 self._chores.add(chore)
                 chore.add_done_callback(self._chores.discard)
         # Not needed for safety: it spares the next owner a replay, and users a stale table.
@@ -210,11 +210,13 @@ class Owner(Generic[K, E, S]):
             snapshots = self._fold.snapshot(p for p in partitions if p not in self._fenced)
             if not snapshots:
                 return
-            notifications, size = self._notifications, self._unwritten
-            self._notifications = self._service.log.batch()
+            size = self._unwritten
+            self._notifications.append(self._service.log.batch())
             try:
                 # Once the position has passed an event, nothing would send its notification again.
-                await notifications.confirmed()
+                while len(self._notifications) > 1:
+                    await self._notifications[0].confirmed()
+                    del self._notifications[0]
                 self._fenced.update(await persevere(lambda: self._write(snapshots)))
             except asyncio.CancelledError:
                 # A later write would move the position past changes that were never written.
@@ -222,7 +224,7 @@ class Owner(Generic[K, E, S]):
                 raise
             finally:
                 self._unwritten -= size
-            self._fold.evict(snapshots)
+            self._fold.evict(s for s in snapshots if s.partition not in self._fenced)
 
     async def _write(self, snapshots: Sequence[Snapshot[K, E, S]]) -> list[Partition[K, E, S]]:
         async with self._service.db.acquire() as db, db.transaction():

@@ -8,6 +8,7 @@ import math
 import os
 import signal
 import sys
+import threading
 import time
 from collections.abc import Coroutine, Iterable
 from typing import Any, NoReturn
@@ -76,6 +77,8 @@ class Service:
         self.settings, self.db = settings, db
         self.log, self.topics = Log(settings), Topics(settings)
         self.stopping = asyncio.Event()
+        self._spawned: set[asyncio.Task[None]] = set()
+        self._failure: asyncio.Future[None] = asyncio.Future()
         self.links: list[Link] = []
         self.postgres, self.kafka = self.link("PostgreSQL"), self.link("Kafka")
 
@@ -94,6 +97,21 @@ class Service:
     async def connected(self) -> None:
         await self.postgres.is_up.wait()
         await self.kafka.is_up.wait()
+
+    def spawn(self, job: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Runs a job beside the others, while `run` does. If it raises, the service ends."""
+        task = asyncio.create_task(job)
+        self._spawned.add(task)
+        task.add_done_callback(self._reap)
+        return task
+
+    def _reap(self, task: asyncio.Task[None]) -> None:
+        self._spawned.remove(task)
+        if not task.cancelled() and (error := task.exception()) and not self._failure.done():
+            self._failure.set_exception(error)
+
+    async def _raise_failure(self) -> None:
+        await self._failure
 
     async def until_stopping(self, work: Coroutine[Any, Any, Any]) -> None:
         async with asyncio.TaskGroup() as group:
@@ -122,9 +140,12 @@ class Service:
         gc.freeze()
         try:
             async with asyncio.TaskGroup() as group:
-                jobs = [group.create_task(job) for job in (self.log.tend(), self._watch(), *background)]
+                jobs = [
+                    group.create_task(self._vital(job))
+                    for job in (self.log.tend(), self._watch(), self._raise_failure(), *background)
+                ]
                 serving = group.create_task(server.listen())
-                await (work or self.stopping.wait())
+                await self._vital(work or self.stopping.wait())
                 server.should_exit = True
                 await serving
                 for job in jobs:
@@ -139,14 +160,18 @@ class Service:
             self.db.terminate()
 
     def _stop(self) -> None:
-        def abandon() -> NoReturn:
-            logger.error("stopping with work unfinished; another worker will resume it")
-            os._exit(1)
-
         if not self.stopping.is_set():
             logger.info("stopping")
             self.stopping.set()
-            asyncio.get_running_loop().call_later(self.settings.shutdown_grace, abandon)
+            _exit_within(self.settings.shutdown_grace)
+
+    async def _vital(self, job: Coroutine[Any, Any, Any]) -> None:
+        try:
+            await job
+        except Exception as error:
+            # The orderly stop that follows may be waiting for the very thing that failed.
+            _exit_within(5, error)
+            raise
 
     async def _watch(self) -> NoReturn:
         while True:
@@ -173,3 +198,15 @@ class Service:
                     self.kafka.up()
         except KafkaException as error:
             self.kafka.down(f"{self.settings.kafka}: {error.args[0].str()}")
+
+
+def _exit_within(seconds: float, cause: Exception | None = None) -> None:
+    """On a thread, since a step can block the event loop, or outlive it."""
+
+    def abandon() -> NoReturn:
+        logger.error("stopping with work unfinished; another worker will resume it", exc_info=cause)
+        os._exit(1)
+
+    timer = threading.Timer(seconds, abandon)
+    timer.daemon = True
+    timer.start()

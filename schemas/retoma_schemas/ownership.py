@@ -18,4 +18,4 @@ class PartitionReleased(Event):
 
     type: Literal["PartitionReleased"] = "PartitionReleased"
     worker: Name
-    finishing: list[str] = []
+    finishing: list[str]

@@ -10,3 +10,6 @@ delete from set_aside where id <= (select max(id) from added) - $5::int
 
 -- name: list
 select id, source, place, reason, payload, at from set_aside where id < $1 order by id desc limit $2
+
+-- name: count
+select count(*) from set_aside

@@ -1,0 +1,1 @@
+"""Finds processes that are due, stale or never announced, and sets them going."""

@@ -1,0 +1,1 @@
+"""Owns `retoma.processes`: runs steps, and keeps the process table."""

@@ -1,0 +1,184 @@
+"""The events of `retoma.processes`, and the notifications that they lead to."""
+
+import base64
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from retoma_schemas.base import MAX_STEPS, Count, Event, Moment, Name, Notification, Text
+
+MAX_DOCUMENT = 2**20
+MAX_RESULT = 2**20
+
+ProcessId = Annotated[str, Field(pattern=r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")]
+# Seconds that a step declared, or None if it left the default.
+Timeout = Annotated[float, Field(gt=0, le=1e9)] | None
+
+
+class ProcessEvent(Event):
+    process_id: ProcessId
+
+    @property
+    def key(self) -> str:
+        return self.process_id
+
+
+class ProcessCreated(ProcessEvent):
+    """Carries the document, so that processing can start without reading the database."""
+
+    type: Literal["ProcessCreated"] = "ProcessCreated"
+    process_type: Name
+    encoding: Literal["utf-8", "base64"]
+    document: str
+    size: Annotated[int, Field(ge=0, le=MAX_DOCUMENT)]
+
+    @classmethod
+    def of(cls, process_id: str, process_type: str, document: bytes, at: Moment) -> "ProcessCreated":
+        encoding: Literal["utf-8", "base64"]
+        try:
+            encoding, text = "utf-8", document.decode()
+        except UnicodeDecodeError:
+            encoding, text = "base64", base64.b64encode(document).decode()
+        return cls(
+            at=at,
+            process_id=process_id,
+            process_type=process_type,
+            encoding=encoding,
+            document=text,
+            size=len(document),
+        )
+
+    def received(self) -> bytes:
+        """Raises `ValueError` if the base64 is broken."""
+        return self.document.encode() if self.encoding == "utf-8" else base64.b64decode(self.document)
+
+
+class ProcessDeferred(ProcessEvent):
+    """The owner could not start the process, and says what it waits for."""
+
+    type: Literal["ProcessDeferred"] = "ProcessDeferred"
+    revision: Count
+    destination: Name | None
+    reason: Text | None = None
+    until: Moment
+
+
+class ProcessStarted(ProcessEvent):
+    """Claims the next attempt. The first claim with that number wins."""
+
+    type: Literal["ProcessStarted"] = "ProcessStarted"
+    worker: Name
+    claim: Count
+    # Only the first claim records the steps. The process keeps them, whatever is deployed later.
+    steps: Annotated[list[Name], Field(min_length=1, max_length=MAX_STEPS)] | None = None
+    destination: Name | None = None
+    timeout: Timeout = None
+    cancellable: bool = True
+    # Nothing else runs on the worker meanwhile, so a crash is this process's doing.
+    alone: bool = False
+
+
+class Outcome(ProcessEvent):
+    """How an attempt ended. It counts only while that claim stands."""
+
+    worker: Name
+    claim: Count
+    step: Name
+
+
+class SubProcessCompleted(Outcome):
+    """With `continues`, it is also the claim of the next step, which the last three fields describe."""
+
+    type: Literal["SubProcessCompleted"] = "SubProcessCompleted"
+    result: Any = None
+    # Of the result, as JSON.
+    size: Annotated[int, Field(ge=0, le=MAX_RESULT)] = 0
+    continues: bool = False
+    destination: Name | None = None
+    timeout: Timeout = None
+    cancellable: bool = True
+
+
+class SubProcessFailed(Outcome):
+    type: Literal["SubProcessFailed"] = "SubProcessFailed"
+    error: Text
+    # None when the step's attempts are used up, which parks the process.
+    retry_at: Moment | None
+
+
+class SubProcessPostponed(Outcome):
+    type: Literal["SubProcessPostponed"] = "SubProcessPostponed"
+    reason: Text
+    until: Moment
+
+
+class ProcessRejected(Outcome):
+    type: Literal["ProcessRejected"] = "ProcessRejected"
+    reason: Text
+
+
+class ProcessParked(Outcome):
+    type: Literal["ProcessParked"] = "ProcessParked"
+    reason: Text
+
+
+class ProcessInterrupted(ProcessEvent):
+    """The partition's new owner ends a claim whose outcome will not come."""
+
+    type: Literal["ProcessInterrupted"] = "ProcessInterrupted"
+    worker: Name
+    claim: Count
+    # False when the earlier owner let go before it began the step.
+    crashed: bool
+
+
+class ProcessResumed(ProcessEvent):
+    """The contingency job found the process due, or stale. A late copy names an old revision."""
+
+    type: Literal["ProcessResumed"] = "ProcessResumed"
+    revision: Count
+
+
+class RetryRequested(ProcessEvent):
+    type: Literal["RetryRequested"] = "RetryRequested"
+
+
+class CancelRequested(ProcessEvent):
+    """Describes the process, so that it counts even if it overtakes `ProcessCreated`."""
+
+    type: Literal["CancelRequested"] = "CancelRequested"
+    process_type: Name
+    created_at: Moment
+
+
+AnyProcessEvent = (
+    ProcessCreated
+    | ProcessDeferred
+    | ProcessStarted
+    | SubProcessCompleted
+    | SubProcessFailed
+    | SubProcessPostponed
+    | ProcessRejected
+    | ProcessParked
+    | ProcessInterrupted
+    | ProcessResumed
+    | RetryRequested
+    | CancelRequested
+)
+
+
+class ProcessNotification(Notification):
+    """The process has ended, or needs a person."""
+
+    type: Literal["process_completed", "process_rejected", "process_parked", "process_cancelled"]
+    process_id: ProcessId
+    process_type: Name
+    created_at: Moment
+    step: Name | None
+    attempt: Count
+    error: Text | None
+    result: Any
+
+    @property
+    def key(self) -> str:
+        return self.process_id

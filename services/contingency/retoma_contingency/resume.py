@@ -1,0 +1,70 @@
+"""The contingency job: resumes processes that are due, and those stuck in status 2."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Sequence
+from typing import NoReturn
+
+import prometheus_client
+from asyncpg import Record
+
+from retoma.database import persevere, queries
+from retoma.service import Service
+from retoma_contingency.positions import positions
+from retoma_schemas.base import now
+from retoma_schemas.processes import ProcessResumed
+
+SQL = queries("retoma_contingency", "resume.sql")
+# How many resumed processes, and bytes of them, may await a slot in one partition. Its types and
+# destinations share this evenly, and each gets more only as the processor takes them.
+WINDOW = 400
+WINDOW_BYTES = 4 * 2**20
+BUSY_PAUSE, IDLE_PAUSE = 0.05, 0.2
+STALE_SCAN_EVERY = 1
+
+RESUMED = prometheus_client.Counter("retoma_resumed", "Processes that the contingency job resumed", ["cause"])
+
+
+class Resumer:
+    def __init__(self, service: Service, stale_after: float) -> None:
+        self._service, self._db, self._stale_after = service, service.db, stale_after
+        # Until a partition's position passes our last append, its rows do not show that append.
+        self._appended: dict[int, int] = {}
+        self._next_stale_scan = 0.0
+
+    async def run(self) -> NoReturn:
+        while True:
+            await self._service.connected()
+            batch, found = self._service.log.batch(), await persevere(self._scan)
+            for row in found:
+                event = ProcessResumed(at=now(), process_id=str(row["id"]), revision=row["revision"])
+                batch.append(self._service.settings.topic("processes"), event)
+            self._appended |= await batch.confirmed()
+            await asyncio.sleep(BUSY_PAUSE if found else IDLE_PAUSE)
+
+    async def _scan(self) -> list[Record]:
+        current = [
+            n for n, offset in (await positions(self._db)).items() if offset >= self._appended.get(n, 0)
+        ]
+        due = await self._let_through(await self._db.fetch(SQL["due"], current, now(), WINDOW, WINDOW_BYTES))
+        RESUMED.labels("due").inc(len(due))
+        if (clock := asyncio.get_running_loop().time()) < self._next_stale_scan:
+            return due
+        self._next_stale_scan = clock + STALE_SCAN_EVERY
+        stale = await self._db.fetch(SQL["stale"], current, now(), self._stale_after)
+        RESUMED.labels("stale").inc(len(stale))
+        return due + stale
+
+    async def _let_through(self, due: Sequence[Record]) -> list[Record]:
+        """For a destination that is down or recovering, only as many as the outage watch allows."""
+        wanted = Counter(row["destination"] for row in due if row["held_back"])
+        if not wanted:
+            return list(due)
+        spent = await self._db.fetch(SQL["spend_allowance"], list(wanted), list(wanted.values()))
+        granted = Counter({row["destination"]: row["n"] for row in spent})
+        through = []
+        for row in sorted(due, key=lambda row: row["due_at"]):
+            if not row["held_back"] or granted[row["destination"]] > 0:
+                granted[row["destination"]] -= 1
+                through.append(row)
+        return through

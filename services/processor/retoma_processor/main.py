@@ -1,0 +1,34 @@
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from retoma.apps import load_process_types
+from retoma.owner import Owner
+from retoma.service import Service
+from retoma.settings import load
+from retoma_processor import store
+from retoma_processor.attempt import Steps
+from retoma_processor.lanes import Lanes
+from retoma_processor.leases import Leases
+from retoma_processor.limits import Permits
+from retoma_processor.pool import Pool
+from retoma_processor.projection import PROCESSES
+from retoma_processor.runner import Runner
+from retoma_processor.settings import ProcessorSettings
+from retoma_processor.tallies import Tallies
+
+
+async def serve(port: int) -> None:
+    settings = load(ProcessorSettings)
+    types = load_process_types(settings.app)
+    service = await Service.open(settings)
+    steps = Steps(types, partial(store.publish, service.db), ThreadPoolExecutor(settings.threads, "step"))
+    permits = {destination: Permits(limit) for destination, limit in settings.destinations.items()}
+    pool, lanes = Pool(settings.pool_size, settings.pool_bytes, settings.threads, permits), Lanes()
+    tallies = Tallies(service.log, settings.topic("tallies"))
+    runner = Runner(service, steps, pool, lanes, tallies)
+    leases = Leases(service.db, permits, lanes.queued_for, runner.serve_lanes)
+    await service.run(
+        port,
+        work=Owner(service, PROCESSES, runner).run(),
+        background=[runner.tend(), leases.keep(), tallies.publish()],
+    )

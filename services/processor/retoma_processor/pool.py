@@ -1,0 +1,127 @@
+"""The bounded pool: who may run now. No I/O."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from retoma_processor.limits import Permits
+
+# A destination may hold this many times the slots that are still free. One alone gets four fifths of
+# the pool, and however many hang, some is left for the rest.
+GREED = 4
+# A process whose workers keep dying runs beside fewer and fewer like it, and at last alone. That finds
+# the one at fault in five crashes, without making all its neighbours queue up.
+COMPANY = {2: 64, 3: 8}
+ALONE = 4
+
+
+class Needs(NamedTuple):
+    """What one step takes, beyond its process's place in the pool."""
+
+    destination: str
+    thread: bool
+    crashes: int
+
+    @classmethod
+    def of(cls, destination: str, thread: bool, crashes: int) -> "Needs":
+        return cls(destination, thread, min(crashes, ALONE) if crashes >= min(COMPANY) else 0)
+
+
+@dataclass(slots=True)
+class Slot:
+    size: int
+    needs: Needs | None = None
+    begun: bool = False
+
+
+class Pool:
+    def __init__(self, size: int, size_in_bytes: int, threads: int, permits: Mapping[str, Permits]) -> None:
+        self.free, self._free_bytes, self._free_threads = size, size_in_bytes, threads
+        self._size, self._permits = size, permits
+        self._threads_by_destination = Counter[str]()
+        self._by_destination = Counter[str]()
+        self._by_crashes = Counter[int]()
+        # Set while a process waits to run alone, so that the pool empties.
+        self.draining = False
+
+    def take(self, size: int, needs: Needs) -> Slot | None:
+        if self.free <= 0 or self._free_bytes <= 0 or not self._fits(needs, self.free):
+            return None
+        slot = Slot(size)
+        self.free -= 1
+        self._free_bytes -= size
+        self._count(slot, needs, 1)
+        return slot
+
+    def switch(self, slot: Slot, needs: Needs) -> bool:
+        """Keeps a process's place for another step, if that step's needs can be met."""
+        self.leave_step(slot)
+        if not self._fits(needs, self.free + 1):
+            return False
+        self._count(slot, needs, 1)
+        return True
+
+    def grow(self, slot: Slot, size: int) -> None:
+        slot.size += size
+        self._free_bytes -= size
+
+    def begin_step(self, slot: Slot) -> None:
+        slot.begun = True
+        if slot.needs and (permits := self._permits.get(slot.needs.destination)):
+            permits.promised -= 1
+            permits.tokens -= 1
+
+    def leave_step(self, slot: Slot) -> None:
+        if slot.needs:
+            self._count(slot, slot.needs, -1)
+
+    def give_back(self, slot: Slot) -> None:
+        self.leave_step(slot)
+        self.free += 1
+        self._free_bytes += slot.size
+
+    def is_limited(self, destination: str) -> bool:
+        return destination in self._permits
+
+    def _fits(self, needs: Needs, free: int) -> bool:
+        destination, thread, crashes = needs
+        if crashes == ALONE:
+            if free < self._size:
+                return False
+        elif (
+            self.draining
+            or self._by_crashes[ALONE]
+            or (crashes and self._by_crashes[crashes] >= COMPANY[crashes])
+        ):
+            return False
+        if thread and self._free_threads <= 0:
+            return False
+        if not destination:
+            return True
+        return (
+            self._by_destination[destination] < GREED * free
+            and not (thread and self._threads_by_destination[destination] >= GREED * self._free_threads)
+            and (destination not in self._permits or self._permits[destination].available())
+        )
+
+    def _count(self, slot: Slot, needs: Needs, change: int) -> None:
+        destination, thread, crashes = needs
+        self._free_threads -= thread * change
+        if crashes:
+            self._by_crashes[crashes] += change
+        if destination:
+            _add(self._by_destination, destination, change)
+            if thread:
+                _add(self._threads_by_destination, destination, change)
+            if permits := self._permits.get(destination):
+                permits.in_use += change
+                permits.promised += 0 if slot.begun else change
+        slot.needs, slot.begun = needs if change > 0 else None, False
+
+
+def _add(counts: Counter[str], key: str, change: int) -> None:
+    # Destinations can be computed, so there may be no end to their names.
+    counts[key] += change
+    if not counts[key]:
+        del counts[key]

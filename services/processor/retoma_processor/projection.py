@@ -1,0 +1,124 @@
+"""The process table, with its history and counts."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any
+
+from asyncpg import Record
+from pydantic import Field, TypeAdapter
+from pydantic_core import from_json, to_json
+
+from retoma.database import Connection, queries
+from retoma.projection import Change
+from retoma.status import Status
+from retoma_processor.rules import FIELDS, ProcessState, evolve, values_of
+from retoma_schemas.base import Notification
+from retoma_schemas.ownership import PartitionClaimed, PartitionReleased
+from retoma_schemas.processes import AnyProcessEvent, Outcome, ProcessNotification, SubProcessPostponed
+
+SQL = queries("retoma_processor", "projection.sql")
+AnyRecord = AnyProcessEvent | PartitionClaimed | PartitionReleased
+_RECORD: TypeAdapter[AnyRecord] = TypeAdapter(Annotated[AnyRecord, Field(discriminator="type")])
+_JSON_COLUMNS = (FIELDS.index("steps"), FIELDS.index("results"))
+_NOTIFIED: dict[Status, Any] = {
+    status: f"process_{status.state}"
+    for status in (Status.COMPLETED, Status.REJECTED, Status.PARKED, Status.CANCELLED)
+}
+
+
+class Processes:
+    name = "processes"
+    evolve = staticmethod(evolve)
+
+    def parse(self, value: bytes) -> AnyRecord:
+        return _RECORD.validate_json(value)
+
+    def entity(self, event: AnyProcessEvent) -> str:
+        return event.process_id
+
+    def is_active(self, state: ProcessState) -> bool:
+        return state.status is Status.PROCESSING or state.is_ready
+
+    def notifications(
+        self, before: ProcessState | None, event: AnyProcessEvent, after: ProcessState
+    ) -> Iterable[Notification]:
+        if after.status not in _NOTIFIED:
+            return ()
+        notification = ProcessNotification(
+            type=_NOTIFIED[after.status],
+            id=f"{after.id}:{after.revision}",
+            at=after.updated_at,
+            process_id=after.id,
+            process_type=after.type,
+            created_at=after.created_at,
+            step=after.step,
+            attempt=after.attempt,
+            error=after.error,
+            result=after.results[-1] if after.status is Status.COMPLETED else None,
+        )
+        return (notification,)
+
+    async def load(self, db: Connection, keys: Sequence[str]) -> dict[str, ProcessState]:
+        return _states(await db.fetch(SQL["load"], keys))
+
+    async def load_active(self, db: Connection, partition: int) -> dict[str, ProcessState]:
+        return _states(await db.fetch(SQL["load_active"], partition))
+
+    async def save(
+        self, db: Connection, changes: Mapping[int, Mapping[str, Change[AnyProcessEvent, ProcessState]]]
+    ) -> None:
+        rows, new = [], []
+        counts = Counter[tuple[int, str, int]]()
+        for partition, changed in changes.items():
+            for change in changed.values():
+                after = change.after
+                row = [
+                    *values_of(after),
+                    partition,
+                    to_json([_entry(*step) for step in change.steps]).decode(),
+                ]
+                for column in _JSON_COLUMNS:
+                    # A number too large for a float would otherwise be written as Infinity.
+                    row[column] = to_json(row[column], inf_nan_mode="null").decode()
+                rows.append(row)
+                counts[partition, after.type, after.status] += 1
+                if change.before:
+                    counts[partition, after.type, change.before.status] -= 1
+                else:
+                    new.append(after.id)
+        await db.execute(SQL["save"], *zip(*rows, strict=True))
+        await db.execute(SQL["count"], *zip(*counts, strict=True), list(counts.values()), new)
+
+    async def clear(self, db: Connection) -> None:
+        await db.execute(SQL["clear"])
+
+
+def _states(rows: Iterable[Record]) -> dict[str, ProcessState]:
+    states = {}
+    for row in rows:
+        state = ProcessState(*(row[field] for field in FIELDS))
+        state.id, state.status = str(row["id"]), Status(row["status"])
+        state.steps, state.results = tuple(from_json(row["steps"])), tuple(from_json(row["results"]))
+        states[state.id] = state
+    return states
+
+
+def _entry(event: AnyProcessEvent, after: ProcessState) -> dict[str, Any]:
+    """One line of a process's history. The document and the results are stored elsewhere."""
+    entry: dict[str, Any] = {"type": event.type, "at": event.at, "status": after.status.value}
+    if isinstance(event, Outcome):
+        entry["step"] = event.step
+        if isinstance(event, SubProcessPostponed):
+            entry["reason"] = event.reason
+    elif after.step:
+        entry["step"] = after.step
+    if after.attempt and entry.get("step") == after.step:
+        entry["attempt"] = after.attempt
+    if after.error and (isinstance(event, Outcome) or after.status is Status.PARKED):
+        entry["error"] = after.error
+    if after.due_at and isinstance(event, Outcome):
+        entry["due_at"] = after.due_at
+    return entry
+
+
+PROCESSES = Processes()

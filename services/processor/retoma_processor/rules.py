@@ -1,0 +1,211 @@
+"""The life of a process, as a pure fold of its events."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from operator import attrgetter
+from typing import Any, assert_never
+
+from retoma.status import ENDED, Status
+from retoma_schemas.processes import (
+    AnyProcessEvent,
+    CancelRequested,
+    Outcome,
+    ProcessCreated,
+    ProcessDeferred,
+    ProcessInterrupted,
+    ProcessParked,
+    ProcessRejected,
+    ProcessResumed,
+    ProcessStarted,
+    RetryRequested,
+    SubProcessCompleted,
+    SubProcessFailed,
+    SubProcessPostponed,
+)
+
+# On-demand processing gets this long to claim a new process before the contingency job looks at it.
+HEAD_START = timedelta(seconds=0.5)
+KILLS_ITS_WORKER = "The worker died while running this process and nothing else, after dying with it before."
+
+
+@dataclass(slots=True)
+class ProcessState:
+    """Never changed once `evolve` has returned it. The fields are the columns of `processes`."""
+
+    id: str
+    type: str
+    created_at: datetime
+    updated_at: datetime
+    # Bytes of the document and of the results so far.
+    size: int = 0
+    status: Status = Status.WAITING
+    revision: int = 0
+    steps: tuple[str, ...] = ()
+    results: tuple[Any, ...] = ()
+    step: str | None = None
+    # These three count for the current step only.
+    attempt: int = 0
+    failures: int = 0
+    crashes: int = 0
+    error: str | None = None
+    destination: str = ""
+    due_at: datetime | None = None
+    # Attempts are numbered through the whole process, so that an outcome can name its own.
+    claim: int = 0
+    worker: str | None = None
+    started_at: datetime | None = None
+    timeout: float | None = None
+    alone: bool = False
+    cancellable: bool = True
+    cancel_requested: bool = False
+
+    @property
+    def is_ready(self) -> bool:
+        """Resumed, and waiting only for a slot."""
+        return self.status is Status.WAITING and self.due_at is None
+
+
+FIELDS = ProcessState.__slots__
+values_of = attrgetter(*FIELDS)
+
+
+def evolve(state: ProcessState | None, event: AnyProcessEvent, owner: str | None) -> ProcessState | None:
+    """The state after `event`, or the very same object if the event changes nothing."""
+    if state is None:
+        return _begin(event)
+    if state.status in ENDED or not _accepts(state, event, owner):
+        return state
+    after = ProcessState(*values_of(state))
+    after.revision += 1
+    after.updated_at = event.at
+    _apply(after, event, owner)
+    return after
+
+
+def _begin(event: AnyProcessEvent) -> ProcessState | None:
+    if isinstance(event, ProcessCreated):
+        due_at = event.at + HEAD_START
+        return ProcessState(
+            event.process_id, event.process_type, event.at, event.at, event.size, revision=1, due_at=due_at
+        )
+    if isinstance(event, CancelRequested):
+        return ProcessState(
+            event.process_id,
+            event.process_type,
+            event.created_at,
+            event.at,
+            status=Status.CANCELLED,
+            revision=1,
+        )
+    return None
+
+
+def _accepts(state: ProcessState, event: AnyProcessEvent, owner: str | None) -> bool:
+    running = state.status is Status.PROCESSING
+    match event:
+        case Outcome():
+            return running and (event.worker, event.claim, event.step) == (
+                state.worker,
+                state.claim,
+                state.step,
+            )
+        case ProcessStarted():
+            return (
+                state.status is Status.WAITING
+                and event.worker == owner
+                and event.claim == state.claim + 1
+                and bool(state.steps or event.steps)
+            )
+        case ProcessResumed():
+            return event.revision == state.revision and (running or state.due_at is not None)
+        case ProcessDeferred():
+            return event.revision == state.revision and state.status is Status.WAITING
+        case ProcessInterrupted():
+            return running and event.worker == owner and event.claim == state.claim
+        case RetryRequested():
+            return not running and not state.is_ready
+        case CancelRequested():
+            return state.cancellable and not state.cancel_requested
+        case ProcessCreated():
+            return False
+        case _:
+            assert_never(event)
+
+
+def _apply(state: ProcessState, event: AnyProcessEvent, owner: str | None) -> None:
+    match event:
+        case SubProcessCompleted():
+            _complete_step(state, event, owner)
+        case ProcessStarted():
+            if not state.steps and event.steps:
+                state.steps, state.step = tuple(event.steps), event.steps[0]
+            _claim(state, event)
+            state.alone = event.alone
+        case SubProcessFailed():
+            state.error, state.crashes = event.error, 0
+            state.failures += 1
+            _stop(state, Status.WAITING if event.retry_at else Status.PARKED, event.retry_at)
+        case SubProcessPostponed():
+            state.error, state.crashes = None, 0
+            _stop(state, Status.WAITING, event.until)
+        case ProcessRejected():
+            state.error = event.reason
+            _stop(state, Status.REJECTED)
+        case ProcessParked():
+            state.error = event.reason
+            _stop(state, Status.PARKED)
+        case ProcessInterrupted():
+            state.crashes += event.crashed
+            guilty = event.crashed and state.alone
+            state.error = KILLS_ITS_WORKER if guilty else state.error
+            _stop(state, Status.PARKED if guilty else Status.WAITING)
+        case ProcessResumed():
+            _stop(state, Status.WAITING)
+        case ProcessDeferred():
+            state.destination, state.error = event.destination or "", event.reason or state.error
+            state.due_at = event.until
+        case RetryRequested():
+            state.failures = 0
+            _stop(state, Status.WAITING)
+        case CancelRequested():
+            state.cancel_requested = True
+            # A running step is never torn from its result: the cancel waits for the outcome.
+            if state.status is not Status.PROCESSING:
+                _stop(state, Status.CANCELLED)
+        case ProcessCreated():
+            pass
+        case _:
+            assert_never(event)
+
+
+def _complete_step(state: ProcessState, event: SubProcessCompleted, owner: str | None) -> None:
+    state.results += (event.result,)
+    state.size += event.size
+    state.error, state.failures, state.crashes = None, 0, 0
+    if len(state.results) == len(state.steps):
+        _stop(state, Status.COMPLETED)
+        return
+    state.step, state.attempt, state.destination = state.steps[len(state.results)], 0, event.destination or ""
+    if not event.continues:
+        _stop(state, Status.WAITING, event.at)
+    elif event.worker == owner and not state.cancel_requested:
+        _claim(state, event)
+    else:
+        # The result stands, but a worker that no longer owns the partition is granted nothing new.
+        _stop(state, Status.WAITING)
+
+
+def _claim(state: ProcessState, event: ProcessStarted | SubProcessCompleted) -> None:
+    state.status, state.due_at, state.alone = Status.PROCESSING, None, False
+    state.claim += 1
+    state.attempt += 1
+    state.worker, state.started_at, state.timeout = event.worker, event.at, event.timeout
+    state.destination = event.destination or ""
+    state.cancellable = state.cancellable and event.cancellable
+
+
+def _stop(state: ProcessState, status: Status, due_at: datetime | None = None) -> None:
+    if state.cancel_requested and status not in ENDED:
+        status, due_at = Status.CANCELLED, None
+    state.status, state.due_at, state.alone = status, due_at, False
+    state.worker = state.started_at = state.timeout = None

@@ -1,0 +1,50 @@
+"""How attempts ended: for the outage watch, the metrics and the log."""
+
+import asyncio
+from collections import Counter
+from typing import NoReturn
+
+import prometheus_client
+import structlog
+
+from retoma.log import Log
+from retoma_processor.rules import ProcessState
+from retoma_schemas.base import now
+from retoma_schemas.destinations import DestinationTally
+from retoma_schemas.processes import Outcome, ProcessRejected, SubProcessCompleted, SubProcessFailed
+
+ATTEMPTS = prometheus_client.Counter("retoma_attempts", "Attempts that ended", ["type", "step", "outcome"])
+logger = structlog.get_logger()
+
+
+class Tallies:
+    def __init__(self, log: Log, topic: str) -> None:
+        self._log, self._topic = log, topic
+        self._ended = Counter[tuple[str, str, type[Outcome], str]]()
+
+    def add(self, state: ProcessState, outcome: Outcome, fault: BaseException | None) -> None:
+        key = (state.type, outcome.step, type(outcome), state.destination)
+        self._ended[key] += 1
+        # One traceback a second for each step is enough; every error is in its process's history.
+        if isinstance(outcome, SubProcessFailed) and self._ended[key] == 1:
+            logger.warning(
+                "step failed", process_id=state.id, type=state.type, step=outcome.step, exc_info=fault
+            )
+
+    async def publish(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(1)
+            ended, self._ended = self._ended, Counter()
+            successes, failures = Counter[str](), Counter[str]()
+            for (process_type, step, kind, destination), n in ended.items():
+                ATTEMPTS.labels(process_type, step, kind.__name__).inc(n)
+                # A wait or a park says nothing about whether the destination answered.
+                if kind in (SubProcessCompleted, ProcessRejected):
+                    successes[destination] += n
+                elif kind is SubProcessFailed:
+                    failures[destination] += n
+            for name in (successes.keys() | failures.keys()) - {""}:
+                tally = DestinationTally(
+                    at=now(), destination=name, successes=successes[name], failures=failures[name]
+                )
+                self._log.append(self._topic, tally)

@@ -1,0 +1,39 @@
+from fastapi import FastAPI
+
+from retoma.apps import load_process_types
+from retoma.service import Service
+from retoma.settings import load
+from retoma.web import health_routes
+from retoma_reception import access, overview, processes
+from retoma_reception.endings import Endings
+from retoma_reception.gate import Gate
+from retoma_reception.intake import Intake
+from retoma_reception.problems import answer_with_problems
+from retoma_reception.settings import ReceptionSettings
+from retoma_reception.submit import Submit
+
+
+async def serve(port: int) -> None:
+    settings = load(ReceptionSettings)
+    types = load_process_types(settings.app)
+    service = await Service.open(settings)
+    # Intake goes on while Kafka is down, so a load balancer must go on sending it requests.
+    service.links.remove(service.kafka)
+    intake, endings = Intake(service, settings.max_backlog), Endings(service)
+
+    app = FastAPI(title="Retoma", docs_url=None, redoc_url=None, openapi_url=None)
+    app.router.routes += [*Submit(types, intake, endings).routes(), *health_routes(service.waiting_for)]
+    for router in (
+        processes.router(service, types, endings),
+        access.router(service),
+        overview.router(service.db),
+        *(overview.files_router(service.db, name) for name in types),
+    ):
+        app.include_router(router, prefix="/v1")
+    answer_with_problems(app)
+
+    await service.run(
+        port,
+        app=Gate(app, settings.api_key.get_secret_value()),
+        background=[intake.commit(), intake.count_backlog(), endings.listen(), endings.look_back()],
+    )

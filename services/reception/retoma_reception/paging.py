@@ -1,0 +1,20 @@
+"""Lists, a page at a time."""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated, Generic, TypeVar
+
+from fastapi import Query
+from pydantic import BaseModel
+
+Item = TypeVar("Item")
+Limit = Annotated[int, Query(ge=1, le=1000)]
+
+
+class Page(BaseModel, Generic[Item]):
+    items: list[Item]
+    next: str | None
+
+
+def page(rows: Sequence[Item], limit: int, cursor_of: Callable[[Item], str]) -> Page[Item]:
+    """`rows` holds one more than `limit` if there is a next page."""
+    return Page(items=list(rows[:limit]), next=cursor_of(rows[limit - 1]) if len(rows) > limit else None)

@@ -1,0 +1,144 @@
+"""The routes that accept documents."""
+
+import asyncio
+import codecs
+import contextlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from pydantic_core import to_json
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from retoma.database import UNAVAILABLE
+from retoma.definition import Process
+from retoma.outcomes import InvalidInput
+from retoma.status import ENDED
+from retoma_reception.endings import Endings
+from retoma_reception.gate import limited
+from retoma_reception.intake import Intake, Submission
+from retoma_reception.problems import Problem
+from retoma_reception.views import ProcessView
+from retoma_schemas.base import as_text
+from retoma_schemas.processes import MAX_DOCUMENT
+
+MAX_LINES = 10_000
+MAX_WAIT = 300
+_KEY = re.compile(r"[^\x00-\x1f\x7f]{1,255}")
+_WAIT = re.compile(r'(?:^|,)\s*wait\s*=\s*"?([0-9]+(?:\.[0-9]+)?)', re.IGNORECASE)
+
+
+class Line(msgspec.Struct, forbid_unknown_fields=True):
+    # Left unparsed, so that the stored document is the very bytes that were sent.
+    input: msgspec.Raw
+    key: str | None = None
+
+
+_LINE = msgspec.json.Decoder(Line)
+
+
+@dataclass
+class Submit:
+    types: Mapping[str, Process]
+    intake: Intake
+    endings: Endings
+
+    def routes(self) -> list[Route]:
+        # Plain Starlette routes: FastAPI's parameter handling would cost more than all the rest.
+        return [
+            Route("/v1/submit/{type}", self.one, methods=["POST"]),
+            Route("/v1/submit/{type}/batch", self.batch, methods=["POST"]),
+        ]
+
+    async def one(self, request: Request) -> Response:
+        process, headers = self._type(request), dict(request.scope["headers"])
+        key = headers.get(b"idempotency-key")
+        receive = limited(request.receive, int(headers.get(b"content-length", 0)), MAX_DOCUMENT)
+        document = await Request(request.scope, receive).body()
+        submission = await _checked(
+            process, key if key is None else key.decode(errors="backslashreplace"), document
+        )
+        await self.intake.store([submission])
+        if submission.problem:
+            raise submission.problem
+        view = ProcessView(
+            id=submission.id, type=process.name, created_at=submission.at, updated_at=submission.at
+        )
+        if submission.is_repeat:
+            view = await self._latest(view)
+        wait = _WAIT.search(headers[b"prefer"].decode("latin-1")) if b"prefer" in headers else None
+        if wait and view.status not in ENDED:
+            view = await self.endings.wait(view.id, min(float(wait[1]), MAX_WAIT)) or await self._latest(view)
+        status = 200 if wait and view.status in ENDED else 202
+        return Response(to_json(view), status, {"Location": f"/v1/processes/{view.id}"}, "application/json")
+
+    async def batch(self, request: Request) -> Response:
+        process = self._type(request)
+        lines = (await request.body()).removeprefix(codecs.BOM_UTF8).rstrip().split(b"\n", MAX_LINES)
+        if len(lines) > MAX_LINES:
+            raise Problem(413, f"A batch has at most {MAX_LINES} lines.")
+        entries: dict[int, Submission | Problem] = {}
+        for number, line in enumerate(lines, 1):
+            if line and not line.isspace():
+                try:
+                    entries[number] = await _checked(process, *_read_line(process, line))
+                except Problem as problem:
+                    entries[number] = problem
+        await self.intake.store([entry for entry in entries.values() if isinstance(entry, Submission)])
+        problems = [entry if isinstance(entry, Problem) else entry.problem for entry in entries.values()]
+        if problems and problems[0] and all(problem and problem.status_code == 429 for problem in problems):
+            raise problems[0]
+        items = [_item(number, entry) for number, entry in entries.items()]
+        return Response(to_json({"items": items}), 202, media_type="application/json")
+
+    def _type(self, request: Request) -> Process:
+        name = request.path_params["type"]
+        if name not in self.types:
+            known = ", ".join(sorted(self.types)) or "none (set RETOMA_APP)"
+            raise Problem(404, f"There is no process type {name!r}. Known types: {known}.")
+        return self.types[name]
+
+    async def _latest(self, view: ProcessView) -> ProcessView:
+        # The document is stored by now, so the reply must say so whatever happens.
+        with contextlib.suppress(*UNAVAILABLE):
+            return await self.endings.find(view.id) or view
+        return view
+
+
+async def _checked(process: Process, key: str | None, document: bytes) -> Submission:
+    if key is not None and not _KEY.fullmatch(key):
+        raise Problem(400, "An idempotency key has 1 to 255 characters, none of them a control character.")
+    submission = Submission.of(process.name, key, document)
+    try:
+        if process.takes_json:
+            process.read(document)
+        else:
+            await asyncio.to_thread(process.read, document)
+    except InvalidInput as error:
+        raise Problem(422, str(error)) from None
+    return submission
+
+
+def _read_line(process: Process, text: bytes) -> tuple[str | None, bytes]:
+    try:
+        line = _LINE.decode(text)
+        # A document that is not JSON travels as a JSON string.
+        return line.key, bytes(line.input) if process.takes_json else msgspec.json.decode(
+            line.input, type=str
+        ).encode()
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise Problem(422, f'The line is not of the form {{"key": ..., "input": ...}}: {error}') from None
+
+
+def _item(number: int, entry: Submission | Problem) -> dict[str, Any]:
+    if isinstance(entry, Problem):
+        return {"line": number, "status": entry.status_code, "id": None, "error": as_text(entry.detail)}
+    return (
+        _item(number, entry.problem)
+        if entry.problem
+        else {"line": number, "status": 202, "id": entry.id, "error": None}
+    )
