@@ -54,11 +54,21 @@ def _parsed(document: bytes) -> Element:
     except etree.XMLSyntaxError as error:
         fault = error.msg.replace("\n", "")
         raise InvalidInput(f"The document is not well-formed XML: {fault:.300}") from None
-    if root.getroottree().docinfo.doctype:
+    header = root.getroottree().docinfo
+    # Any bytes pass for Latin-1, so a stale declaration would put "Ã§" for "ç" in an authorized invoice.
+    if header.encoding.upper() not in ("UTF-8", "UTF8") and _has_utf8_accents(document):
+        raise InvalidInput(
+            f'The document declares {header.encoding}, but its bytes are UTF-8. Declare encoding="UTF-8".'
+        )
+    if header.doctype:
         raise InvalidInput("The document has a DOCTYPE. An NF-e cannot have a DTD or entities.")
     if len({declared for _, declared in etree.iterwalk(root, events=["start-ns"])}) > MAX_NAMESPACES:
         raise InvalidInput(f"The document declares over {MAX_NAMESPACES} namespaces. An NF-e needs two.")
     return root
+
+
+def _has_utf8_accents(document: bytes) -> bool:
+    return not document.isascii() and document.decode(errors="ignore").encode() == document
 
 
 def _unwrapped(root: Element) -> Element:

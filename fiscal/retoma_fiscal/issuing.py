@@ -80,7 +80,9 @@ def define(settings: Settings) -> Process:
     @nfe.step(cancellable=False)
     async def store(ctx: Context) -> dict[str, Any]:
         signed, protocol = ctx.result(sign), ctx.result(query)
-        await ctx.publish(signed.key, messages.nfe_proc(signed, protocol), "application/xml")
+        # The key does not hold the environment, so a test invoice can share it with a real one.
+        is_real = signed.environment == "production"
+        await ctx.publish(signed.key, messages.nfe_proc(signed, protocol), "application/xml", replace=is_real)
         return {
             "access_key": signed.key,
             "environment": signed.environment,
