@@ -67,7 +67,7 @@ class Context:
         )
 
     async def publish(self, name: str, body: bytes, media_type: str, *, replace: bool = True) -> None:
-        """Stores a file, to be served at `GET /v1/{type}/{name}`. With `replace=False` an earlier one stays."""
+        """Stores a file, served at `GET /v1/{type}/{name}`. With `replace=False` an earlier one stays."""
         if not re.fullmatch(NAME_PATTERN, name) or not re.fullmatch(r"[!-~][ -~]{1,198}[!-~]", media_type):
             raise Park(f"Cannot publish a file named {name!r} as {media_type!r}: check both.")
         await self._files(self._process.name, name, media_type, body, replace)
