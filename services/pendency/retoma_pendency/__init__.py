@@ -1,0 +1,1 @@
+"""Sends templates to gateways, and goes on until each device has confirmed."""

@@ -1,0 +1,35 @@
+"""Which gateways are online, by what they say. No I/O; times are monotonic."""
+
+from typing import NamedTuple
+
+from retoma_pendency.rules import Gateway
+from retoma_schemas.mqtt import Status
+
+MISSED_HEARTBEATS = 3
+
+
+class _Heard(NamedTuple):
+    status: Status
+    at: float
+    # The broker's stored copy, which may have outlived the gateway.
+    retained: bool
+
+
+class Presence:
+    def __init__(self) -> None:
+        self._heard: dict[str, _Heard] = {}
+
+    def hear(self, gateway: str, status: Status, retained: bool, now: float) -> None:
+        before = self._heard.get(gateway)
+        if not (retained and before and before.status == status):
+            self._heard[gateway] = _Heard(status, now, retained)
+
+    def of(self, gateway: str, recorded: Gateway, now: float) -> tuple[bool | None, float | None]:
+        """Whether it is online, or None if it has never said; and its heartbeat."""
+        if gateway not in self._heard:
+            return recorded.online and not recorded.heartbeat, recorded.heartbeat
+        status, at, retained = self._heard[gateway]
+        if not status.online or not status.heartbeat:
+            return status.online, None
+        had_lapsed = retained and recorded.online is False and recorded.heartbeat is not None
+        return not had_lapsed and now - at < MISSED_HEARTBEATS * status.heartbeat, status.heartbeat

@@ -1,0 +1,127 @@
+"""The rounds that send again or give up, and the garbage collector."""
+
+import asyncio
+import math
+import time
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import NamedTuple, NoReturn
+
+from retoma.database import persevere, queries
+from retoma.service import Service
+from retoma_pendency.dispatcher import Dispatcher
+from retoma_pendency.journal import Journal
+from retoma_pendency.rules import DeliveryKey
+from retoma_pendency.settings import PendencySettings
+from retoma_pendency.station import Station
+from retoma_schemas.base import now
+from retoma_schemas.pendencies import Action, Attempt, PendencyRetired, RetriesExhausted, Target
+
+SQL = queries("retoma_pendency", "pendency.sql")
+# Of each sort, for one gateway in one round. More than a batch, as some may be in a slow device's queue.
+MAX_CANDIDATES = 1000
+ORPHANS_AT_ONCE = 1000
+
+
+class Due(NamedTuple):
+    """The pendencies that one message would carry."""
+
+    key: DeliveryKey
+    action: Action
+    # Removals that have used their retries.
+    backed_off: bool
+    targets: list[Attempt]
+
+
+def choose(due: Sequence[Due], batch: int) -> list[Due]:
+    """One round's messages, from those due, longest waiting first. Removals go ahead of enrolments."""
+    fresh = sorted((d for d in due if not d.backed_off), key=lambda d: d.action != "remove")
+    # Half of a batch of one is nothing, and a removal must never stop.
+    share = batch // 2 or int(not fresh)
+    backed_off = [d for d in due if d.backed_off][:share]
+    removals = sum(d.action == "remove" for d in fresh)
+    return [*fresh[:removals], *backed_off, *fresh[removals:]][:batch]
+
+
+class Retrier:
+    def __init__(
+        self, service: Service, settings: PendencySettings, journal: Journal, dispatcher: Dispatcher
+    ) -> None:
+        self._service, self._settings = service, settings
+        self._journal, self._dispatcher = journal, dispatcher
+
+    async def run(self) -> NoReturn:
+        began = time.monotonic()
+        while True:
+            await asyncio.sleep(self._settings.pendency_interval)
+            stations = await self._dispatcher.stations()
+            # After a start or an outage, acks may be on their way and gateways reconnecting.
+            calm_since = max(began, *(link.lost_at for link in self._service.links))
+            if self._service.waiting_for() or time.monotonic() - calm_since < self._settings.pendency_min_age:
+                continue
+            for station in stations:
+                if self._dispatcher.is_reachable(station):
+                    await self._round(station)
+
+    async def _round(self, station: Station) -> None:
+        settings = self._settings
+        rows = await persevere(
+            lambda: self._service.db.fetch(
+                SQL["due"],
+                station.id,
+                station.state.online_since,
+                station.held_back("remove"),
+                station.held_back("enroll"),
+                now(),
+                timedelta(seconds=settings.pendency_interval),
+                timedelta(seconds=settings.pendency_min_age),
+                settings.pendency_max_retries,
+                MAX_CANDIDATES,
+            )
+        )
+        if not self._dispatcher.is_reachable(station):
+            return
+        due, exhausted, clock = [], [], time.monotonic()
+        for person, kind, action, is_exhausted, backed_off, *columns in rows:
+            key = DeliveryKey(station.id, person, kind)
+            targets = [
+                Attempt(device=device, version=version, turn=turn)
+                for device, version, turn in zip(*columns, strict=True)
+                if not station.paces[action].is_queued(key, device, clock)
+            ]
+            if not targets or (key, action) in station.claims:
+                continue
+            if is_exhausted:
+                exhausted.append(RetriesExhausted(at=now(), targets=targets, **key._asdict()))
+            else:
+                due.append(Due(key, action, backed_off, targets))
+        for key, action, _, targets in choose(due, settings.pendency_batch):
+            self._dispatcher.send(station, key, action, targets, retry=True)
+        await self._journal.record(station.partition, *exhausted)
+
+    async def collect_garbage(self) -> NoReturn:
+        interval = self._settings.pendency_gc_interval
+        while True:
+            # By the clock, so that a service which is restarted often still gets to it.
+            await asyncio.sleep(interval - math.fmod(time.time(), interval))
+            after: Sequence[str] | None = ("", "", "", "")
+            while after and self._journal.partitions:
+                after = await self._collect(after)
+
+    async def _collect(self, after: Sequence[str]) -> Sequence[str] | None:
+        """Gives the place to go on from, if there may be more."""
+        rows = await persevere(lambda: self._service.db.fetch(SQL["orphans"], *after, ORPHANS_AT_ONCE))
+        recording = []
+        for person, kind, device, gateway, version in rows:
+            if partition := self._journal.partition_of(gateway):
+                retired = PendencyRetired(
+                    at=now(),
+                    gateway=gateway,
+                    person=person,
+                    kind=kind,
+                    reason="device_deleted",
+                    targets=[Target(device=device, version=version)],
+                )
+                recording.append(self._journal.record(partition, retired))
+        await asyncio.gather(*recording)
+        return tuple(rows[-1])[:4] if len(rows) == ORPHANS_AT_ONCE else None

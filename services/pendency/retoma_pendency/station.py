@@ -1,0 +1,143 @@
+"""What the owner keeps in memory about one gateway. All of it can be recovered from the table. No I/O."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from retoma.fold import Partition
+from retoma_pendency.pace import Pace
+from retoma_pendency.rules import Delivery, DeliveryKey, Gateway, Key, Stage, State
+from retoma_schemas.pendencies import (
+    Ack,
+    Action,
+    AnyPendencyEvent,
+    Attempt,
+    PendencyCreated,
+    PendencyRearmed,
+    PendencySent,
+    SendClaimed,
+)
+
+Owned = Partition[Key, AnyPendencyEvent, State]
+# Removals go ahead of other work.
+ACTIONS: tuple[Action, ...] = ("remove", "enroll")
+NEVER_HEARD = Gateway()
+# How far the table is expected to lag behind the log. Each round looks again, in case it was further.
+TABLE_LAG = 1
+
+
+@dataclass
+class Claim:
+    event: SendClaimed
+    accepted: bool = False
+
+
+class Station:
+    def __init__(self, gateway: str, partition: Owned, window: int, patience: float) -> None:
+        self.id, self.partition = gateway, partition
+        self._window, self._patience = window, patience
+        self.paces = {action: Pace(window, patience) for action in ACTIONS}
+        # Sends under way: from the claim until their outcome has been read back.
+        self.claims: dict[tuple[DeliveryKey, Action], Claim] = {}
+        self._queues: dict[Action, dict[DeliveryKey, Delivery]] = {action: {} for action in ACTIONS}
+        self._backlog_at: float | None = -math.inf
+        self._scanned_at = -math.inf
+        self.is_announcing = False
+
+    @property
+    def state(self) -> Gateway:
+        state = self.partition.states.get(self.id)
+        return state if isinstance(state, Gateway) else NEVER_HEARD
+
+    def latest(self, key: DeliveryKey, stored: Delivery) -> Delivery:
+        state = self.partition.states.get(key)
+        return state if isinstance(state, Delivery) else stored
+
+    def held_back(self, action: Action) -> list[str]:
+        return [device for device in self.state.blocked if self.state.holds_back(device, action)]
+
+    def came_back(self) -> None:
+        """What was sent before may be lost, and is sent again."""
+        self.paces = {action: Pace(self._window, self._patience) for action in ACTIONS}
+
+    def observe(self, key: DeliveryKey, event: AnyPendencyEvent, delivery: Delivery, now: float) -> None:
+        """Takes an accepted event, and the state that it led to."""
+        for queue in self._queues.values():
+            if key in queue:
+                queue[key] = delivery
+        if isinstance(event, SendClaimed):
+            claim = self.claims.get((key, event.action))
+            if claim and claim.event == event:
+                claim.accepted = True
+        elif not isinstance(event, PendencySent):
+            self._settle(key, event, delivery, now)
+        if isinstance(event, PendencyCreated | PendencyRearmed):
+            for action in self._owed_actions(delivery):
+                if len(self._queues[action]) < 2 * self._window:
+                    self._queues[action][key] = delivery
+                else:
+                    self.note_backlog(now)
+
+    def _settle(self, key: DeliveryKey, event: AnyPendencyEvent, delivery: Delivery, now: float) -> None:
+        if isinstance(event, Ack):
+            for result in event.results:
+                entry = delivery.entries.get(result.device)
+                if entry and entry.version == result.version:
+                    self.paces[entry.action].answered(key, result.device, now)
+            return
+        rearmed = {target.device for target in event.targets} if isinstance(event, PendencyRearmed) else ()
+        for pace in self.paces.values():
+            for device, entry in delivery.entries.items():
+                version = pace.awaited(key, device)
+                is_over = entry.stage is not Stage.PENDING or entry.overdue or device in rearmed
+                if version is not None and (is_over or version < entry.version):
+                    pace.forget(key, (device,))
+
+    def next_sends(self, now: float) -> Iterator[tuple[DeliveryKey, Action, list[Attempt]]]:
+        """Takes from the queues what the pace allows."""
+        gateway = self.state
+        for action, queue in self._queues.items():
+            pace = self.paces[action]
+            for key, delivery in list(queue.items()):
+                if (key, action) in self.claims:
+                    continue
+                owed = {
+                    device: entry
+                    for device, entry in delivery.entries.items()
+                    if entry.action == action and gateway.owes(device, entry)
+                }
+                if not owed:
+                    del queue[key]
+                elif pace.allows(owed, now):
+                    del queue[key]
+                    pace.sent(key, ((device, entry.version) for device, entry in owed.items()), now)
+                    yield (
+                        key,
+                        action,
+                        [Attempt(device=d, version=e.version, turn=e.turn) for d, e in owed.items()],
+                    )
+
+    def note_backlog(self, now: float) -> None:
+        """The table has, or will soon have, sends that the queues do not."""
+        self._backlog_at = now
+
+    def wants_scan(self, now: float) -> bool:
+        """A long queue is looked past now and then, since it may all be waiting for one slow device."""
+        is_short = sum(map(len, self._queues.values())) <= self._window
+        return self._backlog_at is not None and (is_short or now - self._scanned_at >= TABLE_LAG)
+
+    def is_waiting(self, key: DeliveryKey, action: Action) -> bool:
+        return key in self._queues[action]
+
+    def scanned(self, began: float, found_any: bool, deliveries: dict[DeliveryKey, Delivery]) -> None:
+        self._scanned_at = began
+        if not found_any and self._backlog_at is not None and began - self._backlog_at > TABLE_LAG:
+            self._backlog_at = None
+        for key, stored in deliveries.items():
+            delivery = self.latest(key, stored)
+            for action in self._owed_actions(delivery):
+                self._queues[action].setdefault(key, delivery)
+
+    def _owed_actions(self, delivery: Delivery) -> set[Action]:
+        gateway = self.state
+        return {entry.action for device, entry in delivery.entries.items() if gateway.owes(device, entry)}

@@ -1,0 +1,134 @@
+-- name: lock_person
+-- People change in parallel, but not while a device is being registered, moved or deleted.
+select pg_advisory_xact_lock_shared(3, 0), pg_advisory_xact_lock(4, hashtext($1))
+
+-- name: lock_everyone
+select pg_advisory_xact_lock(3, 0)
+
+-- name: next_version
+select nextval('versions')
+
+-- name: place
+with next as (
+    select nextval('versions') as version
+), placed as (
+    insert into placements (person, kind, device, gateway, action, version)
+    select asked.*, next.version
+    from unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::text[]) as asked, next
+    on conflict (person, kind, device) do update
+    set gateway = excluded.gateway, action = excluded.action, version = excluded.version, error_message = null
+)
+select version from next
+
+-- name: gateway_of
+select gateway from devices where id = $1
+
+-- name: count_devices
+select count(*) from devices where gateway = $1
+
+-- name: register
+insert into devices values ($1, $2) on conflict (id) do update set gateway = excluded.gateway
+
+-- name: unregister
+delete from devices where id = $1 returning gateway
+
+-- name: abandon
+-- What the device may still hold becomes a removal, which is sent if it is ever registered again.
+with gone as (
+    select person, kind, action = 'remove' and confirmed as is_clean from holdings where device = $1
+), forgotten as (
+    delete from placements p using gone
+    where is_clean and (p.person, p.kind, p.device) = (gone.person, gone.kind, $1)
+), kept as (
+    update placements p set gateway = null, action = 'remove', version = nextval('versions'), error_message = null
+    from gone
+    where not is_clean and (p.person, p.kind, p.device) = (gone.person, gone.kind, $1)
+)
+select count(*) from gone where not is_clean
+
+-- name: device
+select d.id, d.gateway, g.online as gateway_online, g.blocked ->> d.id as blocked
+from devices d left join gateways g on g.id = d.gateway
+where d.id = $1
+
+-- name: devices
+select d.id, d.gateway, g.online as gateway_online, g.blocked ->> d.id as blocked
+from devices d left join gateways g on g.id = d.gateway
+where d.id > $1 and ($2::text is null or d.gateway = $2)
+order by d.id
+limit $3
+
+-- name: placements_of_device
+select person, kind, gateway, action, version from placements where device = $1
+
+-- name: gateways_of
+-- The devices named, if they are registered, and any others that this template is meant for now.
+with enrolled as materialized (
+    select device from placements where person = $1 and kind = $2 and action = 'enroll'
+)
+select id as device, gateway, id in (select device from enrolled) as enrolled
+from devices
+where id = any($3::text[] || array(select device from enrolled))
+order by id
+
+-- name: store_template
+-- True if the name or the template differs from what was stored.
+with named as (
+    insert into people values ($1, $3)
+    on conflict (id) do update set name = excluded.name where people.name <> excluded.name
+    returning id
+), stored as (
+    insert into templates values ($1, $2, $4, $5)
+    on conflict (person, kind) do update set sha256 = excluded.sha256, data = excluded.data
+    where templates.sha256 <> excluded.sha256
+    returning person
+)
+select exists (select from named) or exists (select from stored)
+
+-- name: has_template
+select exists (select from templates where person = $1 and kind = $2)
+
+-- name: enrolments
+select person, kind, device, gateway from placements where person = $1 and action = 'enroll'
+
+-- name: erase
+with messages as (
+    update placements set error_message = null where person = $1 and error_message is not null
+)
+delete from people where id = $1 returning true
+
+-- name: name
+select name from people where id = $1
+
+-- name: holdings
+select * from holdings where person = $1 order by kind, device
+
+-- name: plan_each_time
+-- The best index depends on which filters are given.
+set local plan_cache_mode = force_custom_plan
+
+-- name: pendencies
+select p.*,
+    coalesce((select blocked ? p.device from gateways where id = p.gateway), false) as blocked,
+    (
+        select error_message from placements
+        where (person, kind, device, version) = (p.person, p.kind, p.device, p.version) and p.error is not null
+    ) as error_message
+from pendencies p
+where (person, kind, device, gateway) > ($1, $2, $3, $4)
+    and ($5::text is null or person = $5)
+    and ($6::text is null or device = $6)
+    and ($7::text is null or gateway = $7)
+    and ($8::timestamptz is null or updated_at >= $8)
+    and ($9::boolean is null or gave_up = $9)
+order by person, kind, device, gateway
+limit $10
+
+-- name: blocked
+select id as gateway, device
+from gateways, jsonb_object_keys(blocked) as device
+where ($1::text is null or device = $1) and ($2::text is null or id = $2)
+order by device
+
+-- name: counts
+select name, sum(n)::bigint as n from pendency_counts group by name
