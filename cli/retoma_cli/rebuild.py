@@ -3,21 +3,34 @@
 import asyncio
 from typing import Any
 
-from retoma_pendency.projection import PENDENCIES
+import asyncpg
 from rich.progress import MofNCompleteColumn, Progress
 
+from retoma.errors import SetupError
+from retoma.migrate import connected, is_migrated
 from retoma.projection import Projection
 from retoma.rebuild import rebuild
 from retoma.settings import Settings, load
+from retoma_pendency.projection import PENDENCIES
 from retoma_processor.projection import PROCESSES
 
 
 def rebuild_projections() -> None:
     settings = load(Settings)
+    if not asyncio.run(_has_tables(settings)):
+        raise SetupError("The tables are not up to date: run `retoma migrate` first.")
     with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), "events") as progress:
         _rebuild(settings, PROCESSES, progress)
         _rebuild(settings, PENDENCIES, progress)
     print("The projections are rebuilt.")
+
+
+async def _has_tables(settings: Settings) -> bool:
+    async with connected(settings) as (db, _):
+        try:
+            return await is_migrated(db)
+        except asyncpg.UndefinedTableError:
+            return False
 
 
 def _rebuild(settings: Settings, projection: Projection[Any, Any, Any], progress: Progress) -> None:

@@ -58,5 +58,8 @@ class DevRun(Child):
 
     def child(self, word):
         """The child whose command line has this word."""
-        (found,) = [each for each in psutil.Process(self.pid).children() if word in each.cmdline()]
+        everyone = psutil.process_iter(["ppid", "cmdline"], ad_value=[])
+        (found,) = [
+            each for each in everyone if each.info["ppid"] == self.pid and word in each.info["cmdline"]
+        ]
         return found

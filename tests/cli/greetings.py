@@ -30,5 +30,5 @@ async def greet(ctx):
 
 async def pass_gate(gate):
     gate.with_suffix(".reached").touch()
-    while not gate.exists():  # noqa: ASYNC110
+    while not gate.exists():
         await asyncio.sleep(0.05)

@@ -57,7 +57,7 @@ def assert_told_plainly(done, cause):
         ("rebuild", {}, "RETOMA_DATABASE_URL: is not set"),
         ("run processor", {}, "RETOMA_KAFKA: is not set"),
         ("run kitchen", {}, "kitchen"),
-        ("run reception --port 70000", {}, "70000"),
+        ("run reception --port 70000", {}, "65535"),
         ("dev --data a.json", {}, "a.json"),
         ("dev --data a.json/below", {}, "a.json"),
         ("dev", {"RETOMA_PARTITIONS": "many"}, "RETOMA_PARTITIONS"),
