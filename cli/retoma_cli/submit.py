@@ -36,7 +36,8 @@ def _documents_under(folder: Path) -> list[Path]:
     if not documents:
         raise SetupError(printable(f"There is no .xml or .json file in {folder}."))
     if others := len(files) - len(documents):
-        print(printable(f"{folder}: left out {others} that are not .xml or .json"), file=sys.stderr)
+        note = f"{folder}: left out {others} (not .xml or .json, or a link to a folder)"
+        print(printable(note), file=sys.stderr)
     return documents
 
 
@@ -46,7 +47,9 @@ def _visible_files(folder: Path) -> Iterator[Path]:
 
     for parent, folders, names in os.walk(folder, onerror=fail):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        yield from (Path(parent, name) for name in names if not name.startswith("."))
+        # A link to a folder may loop, so it is not followed. It is counted among what was left out.
+        links = [name for name in folders if Path(parent, name).is_symlink()]
+        yield from (Path(parent, name) for name in names + links if not name.startswith("."))
 
 
 def printable(text: str) -> str:

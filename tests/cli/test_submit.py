@@ -4,6 +4,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from retoma_cli.submit import find_documents
 from tests.harness import run_cli
 
 
@@ -35,6 +36,14 @@ def test_a_folder_gives_one_process_for_each_document_in_it(deployment, tmp_path
     assert {file: line["result"] for file, line in lines.items()} == {
         file: f"Hello, n{n}" for file, n in files.items()
     }
+
+
+def test_what_a_folder_leaves_out_is_counted(tmp_path, capsys):
+    document = write(tmp_path / "a.xml")
+    write(tmp_path / "a.pdf")
+    (tmp_path / "loop").symlink_to(tmp_path)
+    assert find_documents([tmp_path]) == [document]
+    assert "left out 2" in capsys.readouterr().err
 
 
 def test_repeating_the_command_starts_nothing_twice(deployment, tmp_path):
