@@ -32,13 +32,13 @@ class Dispatcher:
         self._journal, self._bridge, self._desk = journal, bridge, desk
         self._sender = Sender(service, settings, journal, bridge)
         self._stations: dict[str, Station] = {}
-        self._has_new_partitions = False
+        self._has_new_gateways = False
         bridge.on_status = self._on_status
 
     def took_over(self, partition: Owned) -> None:
         self._journal.partitions[partition.number] = partition
         self._bridge.take_acks(0 in self._journal.partitions)
-        self._has_new_partitions = True
+        self._has_new_gateways = True
 
     def gave_up(self, partition: Owned) -> None:
         self._journal.partitions.pop(partition.number, None)
@@ -68,12 +68,11 @@ class Dispatcher:
             self._serve(station)
 
     async def stations(self) -> list[Station]:
-        """Every gateway of ours that has devices. Each will look at the table again."""
+        """Every gateway of ours that has devices."""
         found = []
         for (gateway,) in await persevere(lambda: self._service.db.fetch(SQL["gateways"])):
             if partition := self._journal.partition_of(gateway):
                 found.append(self._station(gateway, partition))
-                found[-1].note_backlog(time.monotonic())
         return found
 
     def is_reachable(self, station: Station) -> bool:
@@ -103,8 +102,8 @@ class Dispatcher:
         """Notices lapsed heartbeats, and feeds the queues from the table."""
         while True:
             await asyncio.sleep(TICK)
-            if self._has_new_partitions:
-                self._has_new_partitions = False
+            if self._has_new_gateways:
+                self._has_new_gateways = False
                 await self.stations()
             for station in list(self._stations.values()):
                 if self.is_reachable(station):
@@ -121,6 +120,8 @@ class Dispatcher:
     def _on_status(self, gateway: str) -> None:
         if station := self._stations.get(gateway):
             self._serve(station)
+        elif self._journal.partition_of(gateway):
+            self._has_new_gateways = True
 
     def _serve(self, station: Station) -> None:
         if self.is_reachable(station):
@@ -146,7 +147,7 @@ class Dispatcher:
         self._serve(station)
 
     async def _scan(self, station: Station) -> None:
-        began = time.monotonic()
+        began, limit = time.monotonic(), 2 * self._settings.window
         async with self._service.db.acquire() as db:
             rows = await db.fetch(
                 SQL["owed"],
@@ -154,9 +155,10 @@ class Dispatcher:
                 station.state.online_since,
                 station.held_back("remove"),
                 station.held_back("enroll"),
-                2 * self._settings.window,
+                limit,
             )
             owed = [(DeliveryKey(station.id, person, kind), action) for person, kind, action in rows]
             keys = [key for key, action in owed if not station.is_waiting(key, action)]
             loaded = await load_deliveries(db, keys) if keys else {}
-        station.scanned(began, bool(rows), {key: loaded[key] for key in keys if key in loaded})
+        has_more = bool(keys) or len(rows) >= limit
+        station.scanned(began, has_more, {key: loaded[key] for key in keys if key in loaded})

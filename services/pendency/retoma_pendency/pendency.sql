@@ -53,6 +53,7 @@ from placements
 where (person, kind) = ($2, $3) and gateway = $1 and action = $4
 
 -- name: keep_error_messages
+-- Not for an erased person, whose name they might quote.
 -- A row that reception has locked is about to get a new version, which would drop the text anyway.
 with said as (
     select p.ctid as place, s.message
@@ -61,6 +62,7 @@ with said as (
         lateral (
             select ctid from placements
             where (person, kind, device, gateway, version) = (s.person, s.kind, s.device, s.gateway, s.version)
+                and exists (select from people where id = s.person)
             for update skip locked
         ) p
 )

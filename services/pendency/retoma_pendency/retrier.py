@@ -55,6 +55,8 @@ class Retrier:
         while True:
             await asyncio.sleep(self._settings.pendency_interval)
             stations = await self._dispatcher.stations()
+            for station in stations:
+                station.note_backlog(time.monotonic())
             # After a start or an outage, acks may be on their way and gateways reconnecting.
             calm_since = max(began, *(link.lost_at for link in self._service.links))
             if self._service.waiting_for() or time.monotonic() - calm_since < self._settings.pendency_min_age:

@@ -14,7 +14,6 @@ from retoma_schemas.pendencies import (
     Attempt,
     PendencyCreated,
     PendencyRearmed,
-    PendencySent,
     SendClaimed,
 )
 
@@ -69,7 +68,7 @@ class Station:
             claim = self.claims.get((key, event.action))
             if claim and claim.event == event:
                 claim.accepted = True
-        elif not isinstance(event, PendencySent):
+        else:
             self._settle(key, event, delivery, now)
         if isinstance(event, PendencyCreated | PendencyRearmed):
             for action in self._owed_actions(delivery):
@@ -129,9 +128,9 @@ class Station:
     def is_waiting(self, key: DeliveryKey, action: Action) -> bool:
         return key in self._queues[action]
 
-    def scanned(self, began: float, found_any: bool, deliveries: dict[DeliveryKey, Delivery]) -> None:
+    def scanned(self, began: float, has_more: bool, deliveries: dict[DeliveryKey, Delivery]) -> None:
         self._scanned_at = began
-        if not found_any and self._backlog_at is not None and began - self._backlog_at > TABLE_LAG:
+        if not has_more and self._backlog_at is not None and began - self._backlog_at > TABLE_LAG:
             self._backlog_at = None
         for key, stored in deliveries.items():
             delivery = self.latest(key, stored)

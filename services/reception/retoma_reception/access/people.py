@@ -129,8 +129,9 @@ def router(pool: Pool, outbox: Outbox) -> APIRouter:
 
 
 def _decode(text: str) -> bytes:
+    """Many tools wrap base64 in lines."""
     try:
-        data = base64.b64decode(text, validate=True)
+        data = base64.b64decode("".join(text.split()), validate=True)
     except ValueError as error:
         raise Problem(422, f"data: is not base64: {error}.") from None
     if not data:

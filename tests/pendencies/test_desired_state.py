@@ -1,0 +1,170 @@
+"""Every device ends up holding what was last asked for. On real servers, with no retry falling due."""
+
+import base64
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.harness import until
+from tests.pendencies.site import NAME, PHOTO, digest
+
+WINDOW = 12
+
+
+@pytest.fixture(scope="module")
+def d(deploy_for_module):
+    env = {"RETOMA_PENDENCY_MIN_AGE": 3600, "RETOMA_PENDENCY_WINDOW": WINDOW}
+    return deploy_for_module("reception", "pendency", env=env)
+
+
+def test_a_new_photo_supersedes_a_pending_one_and_the_old_ack_does_not_clear_it(d, site_in):
+    site = site_in(d).connect()
+    site.tell("silent")
+    old, new = site.enrol(), site.enrol(photo=b"newer")
+    site.pendency(version=new)
+
+    site.ack(site.devices[0], old)
+    site.ack(site.devices[0], new, error={"code": "busy"})
+    assert site.pendency(error={"code": "busy", "message": None})["version"] == new > old
+
+
+def test_an_ack_counts_only_from_the_devices_own_gateway(d, site_in):
+    site, other = site_in(d), site_in(d)
+    version = site.enrol()
+    site.pendency(version=version)
+
+    other.ack(site.devices[0], version, site.person)
+    until(lambda: other.events("Ack"))
+    site.ack(site.devices[0], version, error={"code": "busy"})
+    site.pendency(error={"code": "busy", "message": None})
+
+
+def test_a_person_erased_while_the_gateway_is_offline_is_never_sent(d, site_in):
+    site = site_in(d).connect()
+    site.disconnect()
+    site.enrol()
+    site.call("DELETE", f"/people/{site.person}")
+
+    site.connect().settle()
+    assert [message["action"] for message in site.gateway.messages] == ["remove"]
+
+
+def test_a_template_is_on_exactly_the_devices_named_and_a_repeat_changes_nothing(d, site_in):
+    site = site_in(d, 3).connect()
+    a, b, c = site.devices
+    site.enrol(devices=[a, b])
+    assert site.enrol(devices=[b, a, a]) is None
+    site.enrol(devices=[b, c])
+    site.settle()
+    assert [bool(site.held(device)) for device in site.devices] == [False, True, True]
+
+    path = f"/people/{site.person}/templates/face/devices"
+    site.call("PUT", f"{path}/{a}")
+    site.call("DELETE", f"{path}/{c}")
+    assert site.call("DELETE", f"{path}/{c}")["changes"] == []
+    site.settle()
+    assert [site.held(device) for device in site.devices] == [{site.person: digest(PHOTO)}] * 2 + [{}]
+
+
+def test_concurrent_updates_of_one_person_end_with_the_later_one_everywhere(d, site_in):
+    sites = [site_in(d, 2).connect(), site_in(d, 2).connect()]
+    devices, person = sites[0].devices + sites[1].devices, sites[0].person
+    photos = [f"photo {number}".encode() for number in range(16)]
+    with ThreadPoolExecutor(8) as pool:
+        versions = list(pool.map(lambda photo: sites[0].enrol(person, devices, photo), photos))
+
+    sites[0].settle()
+    latest = {person: digest(max(zip(versions, photos, strict=True))[1])}
+    assert [site.held(device) for site in sites for device in site.devices] == [latest] * 4
+
+
+def test_acks_pace_a_gateway_while_removals_and_other_gateways_go_ahead(d, site_in):
+    site, other = site_in(d).connect(), site_in(d).connect()
+    site.tell("silent")
+    people = site.people(4 * WINDOW)
+    versions = [site.enrol(person) for person in people]
+    site.call("DELETE", f"/people/{people[-1]}")
+    other.enrol()
+
+    other.settle()
+    until(lambda: len(site.gateway.messages) > WINDOW)
+    assert [m["action"] for m in site.gateway.messages].count("enroll") == WINDOW
+
+    site.tell("ack")
+    site.ack(site.devices[0], versions[0], people[0])
+    site.settle(*people[WINDOW:-1])
+
+
+def test_a_moved_device_gets_everything_again_through_its_new_gateway(d, site_in):
+    old, new = site_in(d), site_in(d).connect()
+    (device,), (staying, leaving) = old.devices, old.people(2)
+    old.enrol(staying)
+    old.enrol(leaving)
+    old.call("DELETE", f"/people/{leaving}")
+    old.pendency(action="remove")
+
+    old.call("PUT", f"/devices/{device}", {"gateway": new.id})
+    new.settle(staying, leaving)
+    until(lambda: not old.pendencies())
+    assert {m["person"]: m["action"] for m in new.gateway.messages} == {staying: "enroll", leaving: "remove"}
+
+
+def test_a_deleted_device_says_what_it_holds_and_loses_it_when_registered_again(d, site_in):
+    site = site_in(d).connect()
+    (device,), (present, removed) = site.devices, site.people(2)
+    site.enrol(present)
+    site.enrol(removed)
+    site.enrol(removed, devices=[])
+    site.settle(present, removed)
+
+    assert site.call("DELETE", f"/devices/{device}")["templates_left"] == 1
+    (holding,) = site.call("GET", f"/people/{present}")["devices"]
+    assert (holding["gateway"], holding["confirmed"], holding["confirmed_action"]) == (None, False, "enroll")
+
+    site.call("PUT", f"/devices/{device}", {"gateway": site.id})
+    site.settle(present)
+    assert site.held(device) == {}
+
+
+def test_pendencies_are_listed_a_page_at_a_time(d, site_in):
+    site = site_in(d, 5)
+    site.enrol()
+    site.pendency()
+
+    first = site.call("GET", "/pendencies", person=site.person, limit=3)
+    second = site.call("GET", "/pendencies", person=site.person, limit=3, cursor=first["next"])
+    assert [p["device"] for p in first["items"] + second["items"]] == site.devices
+    assert second["next"] is None
+    assert [p["device"] for p in site.pendencies(device=site.devices[2])] == [site.devices[2]]
+    assert [device["id"] for device in site.call("GET", "/devices", gateway=site.id)["items"]] == site.devices
+
+
+def test_names_and_photos_enter_neither_kafka_nor_a_log_even_if_a_terminal_quotes_them(d, site_in):
+    site, encoded = site_in(d).connect(), base64.b64encode(PHOTO).decode()
+    site.tell("fail", "bad_photo", f"Cannot enrol {NAME}: {encoded}")
+    site.enrol()
+    assert NAME in site.pendency(gave_up=True)["error"]["message"]
+    site.call("DELETE", f"/people/{site.person}")
+    site.pendency(action="remove", error={"code": "bad_photo", "message": None})
+
+    written = [m.value().decode() for topic in ("pendencies", "notifications") for m in d.messages(topic)]
+    everything = "".join(written + [child.output() for child in d.children])
+    assert "bad_photo" in everything
+    assert "Test Person" not in everything
+    assert encoded[:40] not in everything
+
+
+def test_a_permanent_error_gives_up_at_once_until_an_operator_retries(d, site_in):
+    site = site_in(d).connect()
+    site.tell("fail", "no_face")
+    site.enrol()
+
+    assert "new photo" in site.pendency(gave_up=True, retries=0)["instructions"]
+    (told,) = until(lambda: site.notifications("facial_enroll_giveup"))
+    assert told["pendency"]["error"] == {"code": "no_face"}
+
+    site.tell("ack")
+    assert site.call("POST", "/pendencies/retry", {"gateway": site.id, "since": "2999-01-01"})["rearmed"] == 0
+    assert site.call("POST", "/pendencies/retry", {"gateway": site.id, "since": "2020-01-01"})["rearmed"] == 1
+    site.settle()
+    assert len(site.gateway.messages) == 2

@@ -1,0 +1,150 @@
+"""Nothing is lost and no retry is spent, whichever server or service fails."""
+
+import os
+
+import httpx
+
+from tests.harness import until
+from tests.pendencies.site import MIN_AGE, PHOTO, QUICK, digest
+
+TABLES = {
+    "pendencies": "person, kind, device",
+    "deliveries": "person, kind, gateway",
+    "gateways": "id",
+}
+
+
+def waiting_for(service):
+    return httpx.get(f"{service.url}/readyz", trust_env=False).json()["waiting_for"]
+
+
+def rows(d):
+    return {table: d.sql(f"select * from {table} order by {key}") for table, key in TABLES.items()}
+
+
+def test_mosquitto_being_down_spends_no_retries(deploy, private_servers, site_in):
+    d = deploy("reception", "pendency", servers=private_servers(), env=QUICK)
+    site = site_in(d).connect()
+    sent, unsent = site.people(2)
+    site.tell("silent")
+    site.enrol(sent)
+    until(lambda: site.gateway.messages)
+
+    d.servers.mosquitto.kill()
+    until(lambda: "MQTT" in waiting_for(d.children[1]))
+    site.enrol(unsent)
+    site.pendency(person=unsent)
+    before = site.pendencies()
+    long_enough = (
+        "select from pendencies where person = $1 and now() - created_at > make_interval(secs => $2)"
+    )
+    until(lambda: d.sql(long_enough, unsent, 4 * MIN_AGE))
+    assert site.pendencies() == before
+    assert (before[1]["retries"], before[1]["first_sent_at"]) == (0, None)
+
+    site.tell("ack")
+    d.servers.mosquitto.start()
+    site.settle(unsent)
+
+
+def test_a_message_that_the_broker_refuses_is_not_counted_as_sent_and_blocks_no_other(
+    deploy, private_servers, site_in
+):
+    d = deploy("reception", servers=private_servers())
+    site, forbidden, broker = site_in(d), site_in(d), d.servers.mosquitto
+    broker.stop()
+    home = broker.log.parents[1] / "mosquitto"
+    (home / "acl").write_text(f"user retoma\ntopic #\ntopic deny retoma/gateways/{forbidden.id}/commands\n")
+    (home / "acl").chmod(0o644)
+    with (home / "mosquitto.conf").open("a") as configuration:
+        configuration.write("max_packet_size 20000\nacl_file acl\n")
+    broker.start()
+    service = d.start("pendency")
+    forbidden.enrol()
+    until(lambda: "Not authorized" in service.output())
+    site.connect()
+    large, small = site.people(2)
+    site.enrol(large, photo=bytes(20_000))
+    site.enrol(small)
+
+    site.settle(small)
+    assert site.pendency(person=large, gave_up=True)["error"]["code"] == "message_too_large"
+    assert forbidden.pendency()["first_sent_at"] is None
+
+
+def test_changes_accepted_while_kafka_is_down_are_delivered_even_if_reception_dies(
+    deploy, private_servers, site_in
+):
+    d = deploy("reception", "pendency", "contingency", servers=private_servers())
+    site, reception = site_in(d).connect(), d.children[0]
+    d.servers.kafka.kill()
+    site.enrol()
+    reception.kill()
+
+    d.servers.kafka.start()
+    until(lambda: site.held(site.devices[0]) == {site.person: digest(PHOTO)}, timeout=120)
+    until(lambda: not d.sql("select from outbox"))
+
+
+def test_acks_sent_while_the_service_is_dead_count_when_it_is_back(deploy, site_in):
+    d = deploy("reception", "pendency", env={"RETOMA_INSTANCE_ID": "one", "RETOMA_PENDENCY_MIN_AGE": 3600})
+    site, service = site_in(d).connect(), d.children[1]
+    before, meanwhile = site.people(2)
+    site.tell("silent")
+    version = site.enrol(before)
+    until(lambda: any(p["first_sent_at"] for p in site.pendencies()))
+
+    service.kill()
+    site.tell("ack")
+    site.ack(site.devices[0], version, before)
+    site.enrol(meanwhile)
+    service.start()
+    site.settle(before, meanwhile)
+    assert [message["person"] for message in site.gateway.messages] == [before, meanwhile]
+
+
+def test_with_two_copies_one_frozen_or_killed_every_device_gets_what_was_last_asked(deploy, site_in):
+    d = deploy("reception", "pendency", "pendency", env=QUICK | {"RETOMA_PENDENCY_MAX_RETRIES": 1000})
+    _, first, second = d.children
+    sites = [site_in(d, 2).connect() for _ in range(4)]
+
+    def update_everyone(midway):
+        photo = os.urandom(100)
+        for number in range(10):
+            if number == 5:
+                midway()
+            for site in sites:
+                site.enrol(site.people(10)[number], photo=photo)
+        for site in sites:
+            site.settle(*site.people(10))
+            wanted = dict.fromkeys(site.people(10), digest(photo))
+            assert [site.held(device) for device in site.devices] == [wanted] * 2
+
+    update_everyone(first.freeze)
+    update_everyone(first.thaw)
+    update_everyone(second.kill)
+    assert not d.sql("select from pendencies")
+
+
+def test_a_rebuild_gives_the_same_rows_and_repeats_no_send(deploy, site_in):
+    d = deploy("reception", "pendency", env={"RETOMA_PENDENCY_MIN_AGE": 3600})
+    site = site_in(d, 4).connect()
+    site.tell("silent", devices=site.devices[1:2])
+    site.tell("fail", "no_face", devices=site.devices[2:3])
+    site.tell("fail", "bad_credentials", devices=site.devices[3:])
+    site.enrol()
+    site.pendency(gave_up=True)
+    site.pendency(blocked=True)
+    until(lambda: d.sql("select count(*) from pendencies where turn = 1 and not unhandled") == [{"count": 3}])
+    before, counts = rows(d), site.call("GET", "/stats")["pendencies"]
+
+    d.sql("delete from pendencies")
+    rebuilt = d.run_cli("rebuild")
+    assert rebuilt.returncode == 0, rebuilt.stderr
+    assert rows(d) == before
+    assert site.call("GET", "/stats")["pendencies"] == counts
+
+    later = site.people(2)[1]
+    site.enrol(later, devices=site.devices[:1])
+    site.settle(later)
+    assert [message["person"] for message in site.gateway.messages] == [site.person, later]

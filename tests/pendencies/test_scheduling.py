@@ -1,0 +1,97 @@
+"""The pure parts of deciding what to send: a round's share, pacing and presence."""
+
+from collections import Counter
+
+import pytest
+
+from retoma_pendency.pace import MAX_UNREAD, Pace
+from retoma_pendency.presence import Presence
+from retoma_pendency.retrier import Due, choose
+from retoma_pendency.rules import Gateway
+from retoma_schemas.mqtt import Status
+
+PATIENCE = 30
+
+
+@pytest.mark.parametrize(
+    ("batch", "due", "chosen"),
+    [
+        (10, {"enroll": 25}, {"enroll": 10}),
+        (10, {"enroll": 25, "remove": 4}, {"enroll": 6, "remove": 4}),
+        (10, {"enroll": 25, "backed off": 25}, {"enroll": 5, "backed off": 5}),
+        (10, {"backed off": 25}, {"backed off": 5}),
+        (10, {"backed off": 25, "remove": 8}, {"backed off": 2, "remove": 8}),
+        (1, {"backed off": 2}, {"backed off": 1}),
+        (1, {"backed off": 2, "enroll": 1}, {"enroll": 1}),
+    ],
+)
+def test_removals_go_first_and_those_that_back_off_take_at_most_half_a_round(batch, due, chosen):
+    messages = [
+        Due(sort, "enroll" if sort == "enroll" else "remove", sort == "backed off", [])
+        for sort in Counter(due).elements()
+    ]
+    assert Counter(message.key for message in choose(messages, batch)) == chosen
+
+
+def paced(window, devices, messages):
+    pace = Pace(window, PATIENCE)
+    for number in range(messages):
+        pace.sent(number, [(device, 1) for device in devices], now=0)
+    return pace
+
+
+def test_a_message_waits_whole_for_its_slowest_device():
+    pace = paced(2, ["fast", "slow"], 2)
+    pace.answered(0, "fast", now=1)
+    assert pace.allows(["fast"], now=1)
+    assert not pace.allows(["fast", "slow"], now=1)
+
+    pace.answered(0, "slow", now=2)
+    assert pace.allows(["fast", "slow"], now=2)
+
+
+def test_a_dead_device_stops_holding_up_the_others():
+    pace = paced(2, ["alive", "dead"], 2)
+    pace.answered(0, "alive", now=1)
+    assert pace.allows(["alive", "dead"], now=PATIENCE)
+    assert not pace.allows(["dead"], now=PATIENCE)
+
+
+def test_a_silent_gateway_with_many_devices_does_not_overflow_the_brokers_queue():
+    pace = Pace(50, PATIENCE)
+    for number in range(MAX_UNREAD):
+        pace.sent(number, [(f"door-{number}", 1)], now=0)
+    assert not pace.allows(["another"], now=1000)
+
+    pace.answered(0, "door-0", now=1000)
+    assert pace.allows(["another"], now=1000)
+
+
+def test_a_message_in_a_slow_devices_queue_is_not_retried_but_one_that_it_skipped_is():
+    pace = paced(5, ["slow"], 3)
+    pace.answered(1, "slow", now=100)
+    assert pace.is_queued(2, "slow", now=101)
+    assert not pace.is_queued(0, "slow", now=101)
+    assert not pace.is_queued(2, "slow", now=100 + PATIENCE)
+
+
+def test_a_gateway_is_offline_after_three_missed_heartbeats_whatever_the_broker_retains():
+    presence, beat = Presence(), Status(online=True, heartbeat=10)
+    presence.hear("gw", beat, retained=False, now=0)
+    presence.hear("gw", beat, retained=True, now=25)
+    assert presence.of("gw", Gateway(), now=29) == (True, 10)
+    assert presence.of("gw", Gateway(), now=30) == (False, 10)
+
+
+def test_a_retained_status_does_not_revive_a_gateway_that_had_lapsed():
+    presence, lapsed = Presence(), Gateway(online=False, heartbeat=10)
+    presence.hear("gw", Status(online=True, heartbeat=10), retained=True, now=0)
+    assert presence.of("gw", lapsed, now=0) == (False, 10)
+
+
+@pytest.mark.parametrize(
+    ("recorded", "online"),
+    [(Gateway(), None), (Gateway(False), False), (Gateway(True), True), (Gateway(True, 10), False)],
+)
+def test_a_gateway_that_has_not_been_heard_is_judged_by_the_log(recorded, online):
+    assert Presence().of("gw", recorded, now=0)[0] is online
