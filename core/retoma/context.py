@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from functools import cached_property
 from typing import Any, Protocol, TypeVar, overload
 
 from pydantic_core import to_json
 
 from retoma.definition import Process
 from retoma.outcomes import Park
-from retoma_schemas.base import NAME_PATTERN
+from retoma_schemas.base import is_name
 
 Result = TypeVar("Result")
 
@@ -41,11 +40,15 @@ class Context:
         self._results = results
         self._step = step
         self._files = files
+        self._input: Any = None
 
-    @cached_property
+    @property
     def input(self) -> Any:
         """The document, parsed as the process type declares."""
-        return self._process.read(self.document)
+        # Not cached_property, which in Python 3.11 has all threads parse under one lock.
+        if self._input is None:
+            self._input = self._process.read(self.document)
+        return self._input
 
     @property
     def idempotency_key(self) -> str:
@@ -68,6 +71,6 @@ class Context:
 
     async def publish(self, name: str, body: bytes, media_type: str, *, replace: bool = True) -> None:
         """Stores a file, served at `GET /v1/{type}/{name}`. With `replace=False` an earlier one stays."""
-        if not re.fullmatch(NAME_PATTERN, name) or not re.fullmatch(r"[!-~][ -~]{1,198}[!-~]", media_type):
+        if not is_name(name) or not re.fullmatch(r"[!-~][ -~]{1,198}[!-~]", media_type):
             raise Park(f"Cannot publish a file named {name!r} as {media_type!r}: check both.")
         await self._files(self._process.name, name, media_type, body, replace)

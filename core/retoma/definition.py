@@ -2,7 +2,6 @@
 
 import codecs
 import inspect
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +11,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import from_json
 
 from retoma.outcomes import MAX_WAIT, InvalidInput
-from retoma_schemas.base import MAX_STEPS, NAME_PATTERN, explain
+from retoma_schemas.base import MAX_STEPS, explain, is_name
 
 if TYPE_CHECKING:
     from retoma.context import Context
@@ -121,6 +120,6 @@ class Process:
 
 
 def _checked_name(what: str, name: str) -> str:
-    if not re.fullmatch(NAME_PATTERN, name):
+    if not is_name(name):
         raise ValueError(f"{name!r} cannot name a {what}: use up to 128 letters, digits and . _ : -")
     return name

@@ -1,7 +1,7 @@
 """Appending to Kafka from the event loop."""
 
 import asyncio
-import contextlib
+from collections import defaultdict
 from typing import Any, NoReturn
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
@@ -25,6 +25,12 @@ def client_config(settings: Settings) -> dict[str, Any]:
 
 
 class Log:
+    """What is appended during one turn of the event loop goes out together at the end of it.
+
+    The client sends a request for each partition as soon as it has anything, and the broker flushes
+    each request. Lingering would gather more, but would delay a lone process at every step.
+    """
+
     def __init__(self, settings: Settings) -> None:
         self._producer = Producer(
             client_config(settings)
@@ -39,17 +45,26 @@ class Log:
             }
         )
         self._fatal: KafkaError | None = None
+        self._outgoing = defaultdict[tuple[str, int, Batch | None], list[dict[str, Any]]](list)
 
     def append(self, topic: str, event: Event, partition: int = BY_KEY) -> None:
         """Appends with no receipt, for a caller that will notice if the event never comes."""
         self.append_encoded(topic, event.key, event.encode(), partition)
 
-    def append_encoded(self, topic: str, key: str | None, value: bytes, partition: int = BY_KEY) -> None:
-        with contextlib.suppress(BufferError):
-            self._producer.produce(topic, value, key, partition)
+    def append_encoded(
+        self,
+        topic: str,
+        key: str | bytes | None,
+        value: bytes | None,
+        partition: int = BY_KEY,
+        batch: "Batch | None" = None,
+    ) -> None:
+        if not self._outgoing:
+            asyncio.get_running_loop().call_soon(self.send)
+        self._outgoing[topic, partition, batch].append({"key": key, "value": value})
 
     def batch(self) -> "Batch":
-        return Batch(self._producer)
+        return Batch(self)
 
     async def confirm(self, topic: str, event: Event, partition: int = BY_KEY) -> dict[int, int]:
         """Appends, again if need be, until Kafka has the event. Returns as `Batch.confirmed` does."""
@@ -57,14 +72,28 @@ class Log:
         batch.append(topic, event, partition)
         return await batch.confirmed()
 
+    def send(self) -> None:
+        for (topic, partition, batch), records in self._outgoing.items():
+            receipt = {"on_delivery": batch.on_delivery} if batch else {}
+            if self._producer.produce_batch(topic, records, partition, **receipt) < len(records) and batch:
+                for record in records:
+                    if "_error" in record:
+                        batch.failed(topic, record["key"], record["value"], partition)
+        self._outgoing.clear()
+
+    def poll(self) -> None:
+        self.send()
+        self._producer.poll(0)
+
     async def tend(self) -> NoReturn:
         """A producer that is not polled fills up and stalls."""
         while not self._fatal:
-            self._producer.poll(0)
+            self.poll()
             await asyncio.sleep(0.1)
         raise KafkaException(self._fatal)
 
     def close(self) -> None:
+        self.send()
         self._producer.flush(1)
 
     def _on_error(self, error: KafkaError) -> None:
@@ -75,8 +104,8 @@ class Log:
 class Batch:
     """Events that are on their way, and whose arrival someone will wait for."""
 
-    def __init__(self, producer: Producer) -> None:
-        self._producer = producer
+    def __init__(self, log: Log) -> None:
+        self._log = log
         self._in_flight = 0
         self._failed: list[tuple[str, str | bytes | None, bytes | None, int]] = []
         self._ends: dict[int, int] = {}
@@ -87,17 +116,14 @@ class Batch:
     def append_encoded(
         self, topic: str, key: str | bytes | None, value: bytes | None, partition: int = BY_KEY
     ) -> None:
-        try:
-            self._producer.produce(topic, value, key, partition, self._on_delivery)
-            self._in_flight += 1
-        except BufferError:
-            self._failed.append((topic, key, value, partition))
+        self._in_flight += 1
+        self._log.append_encoded(topic, key, value, partition, self)
 
     async def confirmed(self) -> dict[int, int]:
         """Waits until Kafka has them all. For each partition, gives the offset after the last of them."""
         pause = 0.002
         while True:
-            self._producer.poll(0)
+            self._log.poll()
             if not self._in_flight and not self._failed:
                 return self._ends
             await asyncio.sleep(pause)
@@ -106,17 +132,16 @@ class Batch:
             for record in failed:
                 self.append_encoded(*record)
 
-    def _on_delivery(self, error: KafkaError | None, record: Message) -> None:
+    def failed(self, topic: str, key: str | bytes | None, value: bytes | None, partition: int) -> None:
         self._in_flight -= 1
+        self._failed.append((topic, key, value, partition))
+
+    def on_delivery(self, error: KafkaError | None, record: Message) -> None:
         partition = record.partition()
         if error or partition is None:
-            self._failed.append(
-                (
-                    record.topic() or "",
-                    record.key(),
-                    record.value(),
-                    BY_KEY if partition is None else partition,
-                )
+            self.failed(
+                record.topic() or "", record.key(), record.value(), BY_KEY if partition is None else partition
             )
         else:
+            self._in_flight -= 1
             self._ends[partition] = max(self._ends.get(partition, 0), (record.offset() or 0) + 1)

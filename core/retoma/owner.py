@@ -18,12 +18,15 @@ from retoma.database import persevere
 from retoma.fold import SQL, Accepted, Fold, Parsed, Partition, Snapshot
 from retoma.ownership import Ownership
 from retoma.projection import E, K, Projection, S
-from retoma.reader import GroupReader
+from retoma.reader import BATCH, GroupReader
 from retoma.service import Service
 from retoma_schemas.base import now
 from retoma_schemas.ownership import PartitionClaimed, PartitionReleased
 
 FLUSH_INTERVAL = 0.1
+# Each batch has a fixed cost, here and in Kafka. When this many records come at once, they are coming
+# fast, and the next batch is left to grow for a cycle.
+BUSY, BUSY_CYCLE = 32, 0.015
 # Reading pauses when this much of the log is folded but not yet written.
 MAX_UNWRITTEN = 8 * 2**20
 # How long after an outage other workers may still be finding their way back.
@@ -86,7 +89,11 @@ class Owner(Generic[K, E, S]):
                     group.create_task(self._flush_regularly())
                     group.create_task(self._repeat_claims())
                     while True:
-                        await self._advance(self._fold.parse(await reader.read(), self._partitions))
+                        records = await reader.read()
+                        began = time.monotonic()
+                        await self._advance(self._fold.parse(records, self._partitions))
+                        if BUSY <= len(records) < BATCH / 2:
+                            await asyncio.sleep(began + BUSY_CYCLE - time.monotonic())
             except* StartOver as causes:
                 logger.warning("starting over", reason=str(causes.exceptions[0]))
             finally:

@@ -19,7 +19,11 @@ HOUR = 3_600_000
 
 # The logs are the record, and are kept for ever. The other topics can be derived from them.
 LOGS = ("processes", "pendencies")
-RETENTION_MS = dict.fromkeys(LOGS, -1) | {"notifications": 7 * 24 * HOUR, "tallies": HOUR}
+RETENTION_MS = dict.fromkeys(LOGS, -1) | {
+    "notifications": 7 * 24 * HOUR,
+    "tallies": HOUR,
+    "tally-windows": HOUR,
+}
 
 
 class Topics:
@@ -40,6 +44,8 @@ class Topics:
                 config=durable
                 | {
                     "retention.ms": str(retention),
+                    # Kafka deletes only whole segments.
+                    "segment.ms": str(retention // 2 if retention > 0 else 7 * 24 * HOUR),
                     "retention.bytes": "-1",
                     "cleanup.policy": "delete",
                     "max.message.bytes": str(MAX_BATCH),

@@ -39,7 +39,8 @@ def test_on_demand_processing_starts_at_once_and_is_handed_its_document(deploy):
     site.reaches(site.submit(), "completed")
     # With no contingency job, and no body left to look up, only the event can have brought the script.
     site.sql(
-        "create function blank() returns trigger as $$ begin new.body = ''; return new; end $$ language plpgsql"
+        "create function blank() returns trigger language plpgsql "
+        "as $$ begin new.body = ''; return new; end $$"
     )
     site.sql("create trigger blank before insert on documents for each row execute function blank()")
     process = site.submit(third=["reject"])

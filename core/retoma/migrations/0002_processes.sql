@@ -29,17 +29,13 @@ create table files (
 
 create table processes (
     id uuid primary key,
-    partition int not null,
     type text collate "C" not null,
-    status smallint not null check (status between 1 and 6),
-    -- How many events have been accepted.
-    revision int not null,
     created_at timestamptz not null,
     updated_at timestamptz not null,
     size int not null,
-    steps json not null,
-    -- One for each completed step, so their number is also the index of the current one.
-    results json compression lz4 not null,
+    status smallint not null check (status between 1 and 6),
+    -- How many events have been accepted.
+    revision int not null,
     step text,
     attempt int not null,
     failures int not null,
@@ -55,7 +51,10 @@ create table processes (
     timeout float8,
     alone boolean not null,
     cancellable boolean not null,
-    cancel_requested boolean not null
+    cancel_requested boolean not null,
+    steps json not null,
+    results json compression lz4 not null,
+    partition int not null
 ) with (autovacuum_vacuum_scale_factor = 0.02);
 create index processes_by_status on processes (status, type, id);
 create index processes_due on processes (partition, type, destination, due_at) where due_at is not null;

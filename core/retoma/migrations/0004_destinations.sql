@@ -23,5 +23,7 @@ create table destination_outages (
     recovered_at timestamptz,
     -- How many more retries the contingency job may let through.
     allowance int not null,
-    expires_at timestamptz not null
+    expires_at timestamptz not null,
+    -- Whether Kafka has the notification for the latest change.
+    told boolean not null
 );

@@ -1,9 +1,10 @@
-from retoma import outbox
+from retoma.outbox import relay
 from retoma.service import Service
 from retoma.settings import load
 from retoma_contingency.announce import announce
 from retoma_contingency.resume import Resumer
 from retoma_contingency.settings import ContingencySettings
+from retoma_contingency.watch import watch
 
 
 async def serve(port: int) -> None:
@@ -11,5 +12,10 @@ async def serve(port: int) -> None:
     service = await Service.open(settings)
     await service.run(
         port,
-        background=[Resumer(service, settings.stale_after).run(), announce(service), outbox.relay(service)],
+        background=[
+            Resumer(service, settings.stale_after).run(),
+            announce(service),
+            relay(service),
+            watch(service),
+        ],
     )

@@ -4,10 +4,9 @@ import asyncio
 import contextvars
 import inspect
 import random
-import re
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
@@ -16,9 +15,10 @@ from pydantic_core import from_json, to_json
 from retoma.context import Context, Files
 from retoma.definition import DEFAULT_TIMEOUT, Process, Step
 from retoma.outcomes import Park, Reject, RetryLater
+from retoma_processor.deadlines import Deadlines, Overdue
 from retoma_processor.pool import Needs
 from retoma_processor.rules import ProcessState
-from retoma_schemas.base import NAME_PATTERN, as_text, now
+from retoma_schemas.base import as_text, is_name, now
 from retoma_schemas.processes import (
     MAX_RESULT,
     Outcome,
@@ -32,7 +32,6 @@ from retoma_schemas.processes import (
 MAX_PROCESS_SIZE = 8 * 2**20
 # The parser stops at 200 levels, and a result must still parse inside an event or a reply.
 _ROOM = 8
-_NAME = re.compile(NAME_PATTERN)
 
 
 @dataclass(slots=True)
@@ -60,6 +59,7 @@ class Steps:
     types: Mapping[str, Process]
     files: Files
     threads: Executor
+    deadlines: Deadlines = field(default_factory=Deadlines)
 
     def names(self, state: ProcessState) -> Sequence[str]:
         if state.steps or state.type not in self.types:
@@ -96,7 +96,7 @@ class Steps:
         if callable(destination):
             try:
                 destination = destination(context)
-                if not isinstance(destination, str) or not _NAME.fullmatch(destination):
+                if not is_name(destination):
                     raise Park(f"{destination!r} cannot name a destination: use letters, digits and . _ : -")
             except BaseException as fault:
                 return Attempt(Needs.of("", False, crashes), step, fault=fault)
@@ -109,31 +109,30 @@ class Steps:
             assert attempt.fault
             raise attempt.fault
         seconds = step.timeout or DEFAULT_TIMEOUT
+        deadline = asyncio.get_running_loop().time() + seconds
+        try:
+            if step.is_async:
+                result = await self.deadlines.await_until(step.function(context), deadline)
+            else:
+                result = await self._in_thread(step, context, deadline)
+        except Overdue:
+            raise TimeoutError(f"the step took longer than its {seconds:g} s") from None
+        return storable(result, room)
+
+    async def _in_thread(self, step: Step, context: Context, deadline: float) -> Any:
+        """A thread cannot be stopped. It keeps its claim until it returns, so no attempt runs beside it."""
         loop = asyncio.get_running_loop()
-        deadline = loop.time() + seconds
-        if step.is_async:
-            result = step.function(context)
-        else:
-            # A thread cannot be stopped. Its claim is kept until it returns, so that no second attempt
-            # runs beside it.
-            result, fault = await loop.run_in_executor(
-                self.threads, contextvars.copy_context().run, _call, step, context
-            )
-            if fault:
-                raise fault
-            if loop.time() > deadline:
-                raise TimeoutError(f"the step took longer than its {seconds:g} s")
+        result, fault = await loop.run_in_executor(
+            self.threads, contextvars.copy_context().run, _call, step, context
+        )
+        if fault:
+            raise fault
         # A decorator can make a plain function of an async one.
         if inspect.isawaitable(result):
-            limit = asyncio.timeout_at(deadline)
-            try:
-                async with limit:
-                    result = await result
-            except TimeoutError:
-                if limit.expired():
-                    raise TimeoutError(f"the step took longer than its {seconds:g} s") from None
-                raise
-        return storable(result, room)
+            return await self.deadlines.await_until(result, deadline)
+        if loop.time() > deadline:
+            raise Overdue
+        return result
 
 
 def _call(step: Step, context: Context) -> tuple[Any, BaseException | None]:

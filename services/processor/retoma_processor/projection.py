@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import Annotated, Any
 
 from asyncpg import Record
@@ -11,7 +12,7 @@ from pydantic_core import from_json, to_json
 from retoma.database import Connection, queries
 from retoma.projection import Change
 from retoma.status import Status
-from retoma_processor.rules import FIELDS, ProcessState, evolve, values_of
+from retoma_processor.rules import FIELDS, ProcessState, evolve
 from retoma_schemas.base import Notification
 from retoma_schemas.ownership import PartitionClaimed, PartitionReleased
 from retoma_schemas.processes import AnyProcessEvent, Outcome, ProcessNotification, SubProcessPostponed
@@ -19,7 +20,7 @@ from retoma_schemas.processes import AnyProcessEvent, Outcome, ProcessNotificati
 SQL = queries("retoma_processor", "projection.sql")
 AnyRecord = AnyProcessEvent | PartitionClaimed | PartitionReleased
 _RECORD: TypeAdapter[AnyRecord] = TypeAdapter(Annotated[AnyRecord, Field(discriminator="type")])
-_JSON_COLUMNS = (FIELDS.index("steps"), FIELDS.index("results"))
+_plain_values = attrgetter(*FIELDS[: FIELDS.index("steps")])
 _NOTIFIED: dict[Status, Any] = {
     status: f"process_{status.state}"
     for status in (Status.COMPLETED, Status.REJECTED, Status.PARKED, Status.CANCELLED)
@@ -67,30 +68,28 @@ class Processes:
     async def save(
         self, db: Connection, changes: Mapping[int, Mapping[str, Change[AnyProcessEvent, ProcessState]]]
     ) -> None:
-        rows, new = [], []
+        rows, history, new = [], [], []
         counts = Counter[tuple[int, str, int]]()
         for partition, changed in changes.items():
             for change in changed.values():
                 after = change.after
-                row = [
-                    *values_of(after),
-                    partition,
-                    to_json([_entry(*step) for step in change.steps]).decode(),
-                ]
-                for column in _JSON_COLUMNS:
-                    # A number too large for a float would otherwise be written as Infinity.
-                    row[column] = to_json(row[column], inf_nan_mode="null").decode()
-                rows.append(row)
+                rows.append((*_plain_values(after), _json(after.steps), _json(after.results), partition))
+                history.append((after.id, after.revision, _json([_entry(*step) for step in change.steps])))
                 counts[partition, after.type, after.status] += 1
                 if change.before:
                     counts[partition, after.type, change.before.status] -= 1
                 else:
                     new.append(after.id)
-        await db.execute(SQL["save"], *zip(*rows, strict=True))
+        await db.execute(SQL["save"], rows, history)
         await db.execute(SQL["count"], *zip(*counts, strict=True), list(counts.values()), new)
 
     async def clear(self, db: Connection) -> None:
         await db.execute(SQL["clear"])
+
+
+def _json(value: Any) -> str:
+    # A number too large for a float would otherwise be written as Infinity.
+    return to_json(value, inf_nan_mode="null").decode()
 
 
 def _states(rows: Iterable[Record]) -> dict[str, ProcessState]:

@@ -5,27 +5,10 @@ select * from processes where id = any($1::uuid[])
 select * from processes where partition = $1 and status in (1, 2) and due_at is null
 
 -- name: save
--- The arrays come in the order of ProcessState's fields, then the partition and the new history.
-with changed as (
-    select * from unnest(
-        $1::uuid[], $2::text[], $3::timestamptz[], $4::timestamptz[], $5::int[], $6::smallint[], $7::int[],
-        $8::json[], $9::json[], $10::text[], $11::int[], $12::int[], $13::int[], $14::text[], $15::text[],
-        $16::timestamptz[], $17::int[], $18::text[], $19::timestamptz[], $20::float8[], $21::bool[],
-        $22::bool[], $23::bool[], $24::int[], $25::json[]
-    ) as changed (
-        id, type, created_at, updated_at, size, status, revision,
-        steps, results, step, attempt, failures, crashes, error, destination,
-        due_at, claim, worker, started_at, timeout, alone,
-        cancellable, cancel_requested, partition, events
-    )
-), history as (
-    insert into process_history select id, revision, events from changed on conflict do nothing
+with history as (
+    insert into process_history select * from unnest($2::process_history[]) on conflict do nothing
 )
-insert into processes
-select id, partition, type, status, revision, created_at, updated_at, size, steps, results, step, attempt,
-    failures, crashes, error, destination, due_at, claim, worker, started_at, timeout, alone, cancellable,
-    cancel_requested
-from changed
+insert into processes select * from unnest($1::processes[])
 on conflict (id) do update set
     status = excluded.status, revision = excluded.revision, updated_at = excluded.updated_at, size = excluded.size,
     steps = excluded.steps, results = excluded.results, step = excluded.step, attempt = excluded.attempt,

@@ -30,7 +30,7 @@ KILLS_ITS_WORKER = "The worker died while running this process and nothing else,
 
 @dataclass(slots=True)
 class ProcessState:
-    """Never changed once `evolve` has returned it. The fields are the columns of `processes`."""
+    """Never changed once `evolve` has returned it. The fields are the columns of `processes`, in order."""
 
     id: str
     type: str
@@ -40,8 +40,6 @@ class ProcessState:
     size: int = 0
     status: Status = Status.WAITING
     revision: int = 0
-    steps: tuple[str, ...] = ()
-    results: tuple[Any, ...] = ()
     step: str | None = None
     # These three count for the current step only.
     attempt: int = 0
@@ -58,6 +56,9 @@ class ProcessState:
     alone: bool = False
     cancellable: bool = True
     cancel_requested: bool = False
+    steps: tuple[str, ...] = ()
+    # One for each completed step, so their number is also the index of the current one.
+    results: tuple[Any, ...] = ()
 
     @property
     def is_ready(self) -> bool:

@@ -239,7 +239,7 @@ class Runner:
 
     def _append(self, run: Run, event: ProcessEvent) -> None:
         run.pending, run.appended_at = event, time.monotonic()
-        self.service.log.append(self._topic, event)
+        self.service.log.append(self._topic, event, run.partition.number)
 
     # Running a step
 

@@ -23,6 +23,8 @@ from retoma_schemas.processes import MAX_DOCUMENT, ProcessCreated
 SQL = queries("retoma_reception", "intake.sql")
 # Bytes of documents that may be waiting for a commit.
 MAX_QUEUED = 32 * 2**20
+# A commit has a fixed cost. When this many requests share one, the next group is left to grow for a cycle.
+BUSY, BUSY_CYCLE = 8, 0.008
 
 
 @dataclass(slots=True)
@@ -83,7 +85,7 @@ class Intake:
             await self._arrived.wait()
             self._arrived.clear()
             group, self._queue, self._queued_bytes = self._queue, [], 0
-            failed = False
+            began, failed = time.monotonic(), False
             try:
                 await self._commit([submission for submissions, _ in group for submission in submissions])
             except UNAVAILABLE:
@@ -95,11 +97,13 @@ class Intake:
                     stored.set_exception(unavailable("PostgreSQL"))
                 else:
                     stored.set_result(None)
+            if len(group) >= BUSY:
+                await asyncio.sleep(began + BUSY_CYCLE - time.monotonic())
 
     async def _commit(self, submissions: Sequence[Submission]) -> None:
         db, topic = self._service.db, self._service.settings.topic("processes")
         rows = [(s.id, s.type, s.key, s.document, s.at) for s in submissions if not s.problem]
-        taken = set(await db.fetchval(SQL["store"], *zip(*rows, strict=True))) if rows else set()
+        taken = set(await db.fetchval(SQL["store"], rows)) if rows else set()
         repeats = []
         for submission in submissions:
             if submission.key is not None and (submission.problem or submission.id in taken):

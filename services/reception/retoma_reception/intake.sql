@@ -2,8 +2,7 @@
 -- Gives the ids that were not stored because their key is taken. Keys go in order, so that two
 -- receptions cannot deadlock on them.
 with offered as (
-    select * from unnest($1::uuid[], $2::text[], $3::text[], $4::bytea[], $5::timestamptz[])
-        as offered (id, type, key, body, at)
+    select * from unnest($1::documents[]) as offered (id, type, key, body, at)
 ), stored as (
     insert into documents select * from offered order by type, key, id
     on conflict (type, idempotency_key) where idempotency_key is not null do nothing

@@ -22,7 +22,7 @@ async def serve(port: int) -> None:
     intake, endings = Intake(service, settings.max_backlog), Endings(service)
 
     app = FastAPI(title="Retoma", docs_url=None, redoc_url=None, openapi_url=None)
-    app.router.routes += [*Submit(types, intake, endings).routes(), *health_routes(service.waiting_for)]
+    app.router.routes += health_routes(service.waiting_for)
     for router in (
         processes.router(service, types, endings),
         access.router(service),
@@ -34,6 +34,6 @@ async def serve(port: int) -> None:
 
     await service.run(
         port,
-        app=Gate(app, settings.api_key.get_secret_value()),
+        app=Gate(Submit(types, intake, endings, app), settings.api_key.get_secret_value()),
         background=[intake.commit(), intake.count_backlog(), endings.listen(), endings.look_back()],
     )

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+import structlog
 from pydantic_core import to_json
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect
 from starlette.responses import Response
-from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from retoma.database import UNAVAILABLE
 from retoma.definition import Process
@@ -21,13 +22,14 @@ from retoma.status import ENDED
 from retoma_reception.endings import Endings
 from retoma_reception.gate import limited
 from retoma_reception.intake import Intake, Submission
-from retoma_reception.problems import Problem
+from retoma_reception.problems import Problem, problem_of
 from retoma_reception.views import ProcessView
 from retoma_schemas.base import as_text
 from retoma_schemas.processes import MAX_DOCUMENT
 
 MAX_LINES = 10_000
 MAX_WAIT = 300
+_PATH = re.compile(r"/v1/submit/(?P<type>[^/]+)(?P<batch>/batch)?")
 _KEY = re.compile(r"[^\x00-\x1f\x7f]{1,255}")
 _WAIT = re.compile(r'(?:^|,)\s*wait\s*=\s*"?([0-9]+(?:\.[0-9]+)?)', re.IGNORECASE)
 
@@ -43,22 +45,33 @@ _LINE = msgspec.json.Decoder(Line)
 
 @dataclass
 class Submit:
+    """A bare ASGI application, since a framework's layers would cost as much as the work itself."""
+
     types: Mapping[str, Process]
     intake: Intake
     endings: Endings
+    otherwise: ASGIApp
 
-    def routes(self) -> list[Route]:
-        # Plain Starlette routes: FastAPI's parameter handling would cost more than all the rest.
-        return [
-            Route("/v1/submit/{type}", self.one, methods=["POST"]),
-            Route("/v1/submit/{type}/batch", self.batch, methods=["POST"]),
-        ]
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if not (route := _PATH.fullmatch(scope["path"])):
+            await self.otherwise(scope, receive, send)
+            return
+        try:
+            if scope["method"] != "POST":
+                raise Problem(405, "Submit with POST.", {"Allow": "POST"})
+            handler = self._batch if route["batch"] else self._one
+            response = await handler(self._type(route["type"]), scope, receive)
+        except Exception as error:
+            problem = problem_of(error)
+            if problem.status_code == 500:
+                structlog.get_logger().exception("submit failed")
+            response = problem.response()
+        await response(scope, receive, send)
 
-    async def one(self, request: Request) -> Response:
-        process, headers = self._type(request), dict(request.scope["headers"])
+    async def _one(self, process: Process, scope: Scope, receive: Receive) -> Response:
+        headers = dict(scope["headers"])
         key = headers.get(b"idempotency-key")
-        receive = limited(request.receive, int(headers.get(b"content-length", 0)), MAX_DOCUMENT)
-        document = await Request(request.scope, receive).body()
+        document = await _body(limited(receive, int(headers.get(b"content-length", 0)), MAX_DOCUMENT))
         submission = await _checked(
             process, key if key is None else key.decode(errors="backslashreplace"), document
         )
@@ -74,11 +87,15 @@ class Submit:
         if wait and view.status not in ENDED:
             view = await self.endings.wait(view.id, min(float(wait[1]), MAX_WAIT)) or await self._latest(view)
         status = 200 if wait and view.status in ENDED else 202
-        return Response(to_json(view), status, {"Location": f"/v1/processes/{view.id}"}, "application/json")
+        return Response(
+            view.__pydantic_serializer__.to_json(view),
+            status,
+            {"Location": f"/v1/processes/{view.id}"},
+            "application/json",
+        )
 
-    async def batch(self, request: Request) -> Response:
-        process = self._type(request)
-        lines = (await request.body()).removeprefix(codecs.BOM_UTF8).rstrip().split(b"\n", MAX_LINES)
+    async def _batch(self, process: Process, scope: Scope, receive: Receive) -> Response:
+        lines = (await _body(receive)).removeprefix(codecs.BOM_UTF8).rstrip().split(b"\n", MAX_LINES)
         if len(lines) > MAX_LINES:
             raise Problem(413, f"A batch has at most {MAX_LINES} lines.")
         entries: dict[int, Submission | Problem] = {}
@@ -95,8 +112,7 @@ class Submit:
         items = [_item(number, entry) for number, entry in entries.items()]
         return Response(to_json({"items": items}), 202, media_type="application/json")
 
-    def _type(self, request: Request) -> Process:
-        name = request.path_params["type"]
+    def _type(self, name: str) -> Process:
         if name not in self.types:
             known = ", ".join(sorted(self.types)) or "none (set RETOMA_APP)"
             raise Problem(404, f"There is no process type {name!r}. Known types: {known}.")
@@ -107,6 +123,15 @@ class Submit:
         with contextlib.suppress(*UNAVAILABLE):
             return await self.endings.find(view.id) or view
         return view
+
+
+async def _body(receive: Receive) -> bytes:
+    chunks = []
+    while (message := await receive())["type"] == "http.request":
+        chunks.append(message.get("body", b""))
+        if not message.get("more_body"):
+            return b"".join(chunks)
+    raise ClientDisconnect
 
 
 async def _checked(process: Process, key: str | None, document: bytes) -> Submission:

@@ -1,0 +1,15 @@
+-- name: outages
+select destination, began_at, recovered_at, told from destination_outages
+
+-- name: renew
+insert into destination_outages (destination, began_at, recovered_at, allowance, told, expires_at)
+values ($1, $2, $3, $4, $5, now() + make_interval(secs => $6))
+on conflict (destination) do update set
+    began_at = excluded.began_at, recovered_at = excluded.recovered_at, allowance = excluded.allowance,
+    told = excluded.told, expires_at = excluded.expires_at
+
+-- name: told
+update destination_outages set told = true where destination = $1
+
+-- name: lift
+delete from destination_outages where destination = any($1::text[])

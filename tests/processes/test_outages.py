@@ -1,0 +1,93 @@
+"""Servers that go away, and a log that is not what it was."""
+
+import httpx
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, NewPartitions
+
+from tests.processes.site import SERVICES, Site
+
+
+def waiting_for(service):
+    return httpx.get(service.url + "/readyz", trust_env=False).json()["waiting_for"]
+
+
+def test_while_kafka_is_down_intake_goes_on_and_running_steps_are_not_repeated(deploy, private_servers):
+    site = Site(deploy, servers=private_servers())
+    second = site.start("processor")
+    site.until(lambda: '"assigned"' in second.output())
+    site.submit_many(30, second=["hold:during"])
+    site.submit_many(30, second=["hold:after"])
+    site.begun("second", 60)
+    site.servers.kafka.kill()
+    site.open("during")
+    site.submit_many(20)
+    # What this reception had queued for Kafka dies with it.
+    site.services["reception"].kill()
+    site.start("reception")
+    site.submit_many(20)
+    for processor in (site.services["processor"], second):
+        site.until(lambda processor=processor: waiting_for(processor) == ["Kafka", "its consumer group"])
+    site.servers.kafka.start()
+    site.counts_reach(completed=70, processing=30, timeout=120)
+    site.open("after")
+    site.counts_reach(completed=100)
+    assert len(site.ledger()) == 300
+
+
+def test_while_postgresql_is_down_callers_get_503_and_nothing_is_lost(deploy, private_servers):
+    site = Site(deploy, servers=private_servers())
+    site.submit_many(50, second=["hold:gate"], third=["fail"])
+    site.begun("second", 50)
+    site.servers.postgres.kill()
+    site.open("gate")
+    for reply in (site.http.post("/v1/submit/scripted", json={}), site.http.get("/v1/stats")):
+        assert (reply.status_code, reply.headers["retry-after"]) == (503, "2")
+    for service in site.services.values():
+        site.until(lambda service=service: waiting_for(service) == ["PostgreSQL"])
+    site.servers.postgres.start()
+    site.servers.postgres.wait_ready()
+    site.until(lambda: site.http.get("/v1/stats").status_code == 200)
+    site.counts_reach(completed=50)
+    assert len(site.ledger()) == 200
+
+
+def test_services_can_start_before_the_tables_exist_and_say_what_they_wait_for(deploy):
+    deployment = deploy(migrate=False)
+    services = [deployment.start(name, wait=False) for name in (*SERVICES, "pendency")]
+    for service in services:
+        deployment.until(lambda service=service: "retoma migrate" in service.output())
+    deployment.migrate()
+    for service in services:
+        service.wait_ready()
+    assert [service.stop() for service in services] == [0] * 4
+
+
+def refusal(deployment):
+    ended = deployment.run_cli("run", "processor", "--port", 0)
+    assert ended.returncode == 2
+    assert "Traceback" not in ended.stderr
+    return ended.stderr
+
+
+def test_a_processor_refuses_a_log_that_could_lose_events_or_is_not_its_own(deploy):
+    deployment = deploy()
+    admin, topic = (
+        AdminClient({"bootstrap.servers": deployment.env["RETOMA_KAFKA"]}),
+        f"{deployment.prefix}.processes",
+    )
+
+    def configure(value):
+        entry = ConfigEntry("retention.ms", value, incremental_operation=AlterConfigOpType.SET)
+        (changed,) = admin.incremental_alter_configs(
+            [ConfigResource("topic", topic, incremental_configs=[entry])]
+        ).values()
+        changed.result()
+
+    deployment.sql("update positions set next_offset = 1000 where partition = 3")
+    assert "Kafka has lost events" in refusal(deployment)
+    configure("1000000")
+    assert "retention.ms=1000000" in refusal(deployment)
+    configure("-1")
+    admin.create_partitions([NewPartitions(topic, 9)])[topic].result()
+    assert "has 9 partitions" in refusal(deployment)
+    deployment.sql("update topics set topic_id = 'another'")
+    assert "not the one that this database was built from" in refusal(deployment)
