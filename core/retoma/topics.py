@@ -22,7 +22,7 @@ LOGS = ("processes", "pendencies")
 RETENTION_MS = dict.fromkeys(LOGS, -1) | {
     "notifications": 7 * 24 * HOUR,
     "tallies": HOUR,
-    "tally-windows": HOUR,
+    "watch-calls-changelog": HOUR,
 }
 
 

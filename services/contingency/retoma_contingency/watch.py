@@ -59,8 +59,8 @@ async def _run(faust: Any, service: Service, folder: str) -> None:
         consumer_auto_offset_reset="latest",
     )
     tallies = app.topic(settings.topic("tallies"), key_serializer="raw", value_serializer="raw")
-    changelog = app.topic(settings.topic("tally-windows"), key_serializer="json", value_serializer="json")
-    table = app.Table("calls", default=int, partitions=1, changelog_topic=changelog)
+    # Faust keeps it in the topic watch-calls-changelog, which `retoma migrate` creates.
+    table = app.Table("calls", default=int, partitions=1)
     counts = table.tumbling(1, expires=2 * WINDOW).relative_to_stream()
 
     async def count(stream: Any) -> None:
@@ -70,7 +70,10 @@ async def _run(faust: Any, service: Service, folder: str) -> None:
                 counts[f"successes/{tally.destination}"] += tally.successes
                 counts[f"failures/{tally.destination}"] += tally.failures
 
-    app.agent(tallies, name="count")(count)
+    async def report(_: Any, error: BaseException) -> None:
+        logger.error("the outage watch could not count a tally", exc_info=error)
+
+    app.agent(tallies, name="count", on_error=report)(count)
     app.finalize()
     try:
         await app.start()
