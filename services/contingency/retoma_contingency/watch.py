@@ -17,8 +17,10 @@ from pydantic import ValidationError
 
 from retoma.database import UNAVAILABLE
 from retoma.service import Service
+from retoma.set_aside import Unreadable, set_aside
 from retoma_contingency import verdicts
 from retoma_contingency.outages import WINDOW, Calls
+from retoma_schemas.base import explain
 from retoma_schemas.destinations import DestinationTally
 
 logger = structlog.get_logger()
@@ -65,15 +67,17 @@ async def _run(faust: Any, service: Service, folder: str) -> None:
 
     async def count(stream: Any) -> None:
         async for value in stream:
-            with contextlib.suppress(ValidationError):
+            try:
                 tally = DestinationTally.model_validate_json(value or b"")
                 counts[f"successes/{tally.destination}"] += tally.successes
                 counts[f"failures/{tally.destination}"] += tally.failures
+            except ValidationError as error:
+                unreadable = Unreadable(settings.topic("tallies"), None, explain(error), value or b"")
+                await set_aside(service.db, "kafka", [unreadable])
+            except Exception:
+                logger.exception("the outage watch could not count a tally")
 
-    async def report(_: Any, error: BaseException) -> None:
-        logger.error("the outage watch could not count a tally", exc_info=error)
-
-    app.agent(tallies, name="count", on_error=report)(count)
+    app.agent(tallies, name="count")(count)
     app.finalize()
     try:
         await app.start()
