@@ -1,4 +1,4 @@
-.PHONY: setup demo test lint
+.PHONY: setup demo test lint chaos bench
 
 BIN := .venv/bin
 
@@ -17,3 +17,10 @@ lint: setup
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# For options, try ARGS=--help.
+chaos: setup
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: setup
+	$(BIN)/python -m benchmarks $(ARGS)
