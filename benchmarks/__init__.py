@@ -1,0 +1,1 @@
+"""Retoma's benchmark. README.md gives the method."""

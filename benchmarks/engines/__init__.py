@@ -1,0 +1,1 @@
+"""Starts each engine and talks to it."""
