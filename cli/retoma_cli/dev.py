@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import os
 from contextlib import closing
 from pathlib import Path
@@ -38,7 +39,7 @@ def run_stack(data: Path, port: int | None, apps: list[str], servers_only: bool)
                 if any(child.running for child in stack.services):
                     say("Stopping. Running steps may finish first; Ctrl-C again does not wait for them.")
                 # A service gives up by itself when its grace is over.
-                supervisor.stop(stack.services, stack.settings.shutdown_grace + 5)
+                supervisor.stop(stack.services, math.inf)
                 supervisor.stop(stack.simulators, 5)
                 supervisor.stop(servers.all, 60)
 

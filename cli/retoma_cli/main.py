@@ -115,12 +115,17 @@ def migrate() -> None:
 
 
 @app.command()
-def rebuild() -> None:
+def rebuild(
+    accept_loss: Annotated[
+        bool,
+        typer.Option("--accept-loss", help="Go on even if Kafka has lost events, whose steps run again."),
+    ] = False,
+) -> None:
     """Recreate the tables `processes` and `pendencies` from Kafka."""
     with plain_errors():
         from retoma_cli.rebuild import rebuild_projections
 
-        rebuild_projections()
+        rebuild_projections(accept_loss)
 
 
 @app.command()

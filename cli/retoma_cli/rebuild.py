@@ -15,13 +15,13 @@ from retoma_pendency.projection import PENDENCIES
 from retoma_processor.projection import PROCESSES
 
 
-def rebuild_projections() -> None:
+def rebuild_projections(accept_loss: bool) -> None:
     settings = load(Settings)
     if not asyncio.run(_has_tables(settings)):
         raise SetupError("The tables are not up to date: run `retoma migrate` first.")
     with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), "events") as progress:
-        _rebuild(settings, PROCESSES, progress)
-        _rebuild(settings, PENDENCIES, progress)
+        _rebuild(settings, PROCESSES, progress, accept_loss)
+        _rebuild(settings, PENDENCIES, progress, accept_loss)
     print("The projections are rebuilt.")
 
 
@@ -33,8 +33,15 @@ async def _has_tables(settings: Settings) -> bool:
             return False
 
 
-def _rebuild(settings: Settings, projection: Projection[Any, Any, Any], progress: Progress) -> None:
+def _rebuild(
+    settings: Settings, projection: Projection[Any, Any, Any], progress: Progress, accept_loss: bool
+) -> None:
     bar = progress.add_task(projection.name, total=0)
     asyncio.run(
-        rebuild(settings, projection, lambda done, total: progress.update(bar, completed=done, total=total))
+        rebuild(
+            settings,
+            projection,
+            lambda done, total: progress.update(bar, completed=done, total=total),
+            accept_loss,
+        )
     )

@@ -1,14 +1,15 @@
 """What a step is given."""
 
 import re
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, Protocol, TypeVar, overload
 
+from pydantic import ValidationError
 from pydantic_core import to_json
 
 from retoma.definition import Process
 from retoma.outcomes import Park
-from retoma_schemas.base import is_name
+from retoma_schemas.base import explain, is_name
 
 Result = TypeVar("Result")
 
@@ -28,8 +29,8 @@ class Context:
         process: Process,
         process_id: str,
         document: bytes,
-        results: Mapping[str, Any],
-        step: str,
+        steps: Sequence[str],
+        results: Sequence[Any],
         attempt: int,
         files: Files,
     ) -> None:
@@ -38,7 +39,8 @@ class Context:
         self.attempt = attempt
         self._process = process
         self._results = results
-        self._step = step
+        self._steps = steps
+        self._step = steps[len(results)]
         self._files = files
         self._input: Any = None
 
@@ -61,9 +63,14 @@ class Context:
     def result(self, step: Callable[["Context"], Result]) -> Result: ...
     def result(self, step: Callable[["Context"], Any]) -> Any:
         """What an earlier step returned, as the type that it is annotated with."""
-        for known in self._process.steps.values():
-            if known.function is step and known.name in self._results:
-                return known.result_type.validate_json(to_json(self._results[known.name]))
+        for name, result in zip(self._steps, self._results, strict=False):
+            if (known := self._process.steps.get(name)) and known.function is step:
+                try:
+                    return known.result_type.validate_json(to_json(result))
+                except ValidationError as error:
+                    raise Park(
+                        f"The result of {known.name!r} is not what it is annotated with: {explain(error)}"
+                    ) from None
         raise Park(
             f"Step {self._step!r} asks for the result of {getattr(step, '__name__', step)!r}, "
             "which has not run in this process."

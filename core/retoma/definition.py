@@ -48,7 +48,7 @@ class Process:
     """A process type.
 
     The document is JSON, checked with pydantic if `input` names a type. For any other format, `parse`
-    turns the received bytes into `ctx.input`, and raises `InvalidInput` for what it refuses.
+    turns the received bytes into `ctx.input`, and raises `InvalidInput` or `ValueError` for what it refuses.
     """
 
     def __init__(self, name: str, *, input: Any = None, parse: Callable[[bytes], Any] | None = None) -> None:
@@ -66,7 +66,10 @@ class Process:
     def read(self, document: bytes) -> Any:
         """The input that `document` holds. Raises `InvalidInput`."""
         if self._parse:
-            return self._parse(document)
+            try:
+                return self._parse(document)
+            except ValueError as error:
+                raise InvalidInput(str(error)) from None
         text = document.removeprefix(codecs.BOM_UTF8)
         try:
             value = from_json(text, allow_inf_nan=False)

@@ -6,11 +6,13 @@ A partition's owner and a rebuild both go through here, which is why they arrive
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple
+from zlib import crc32
 
 from confluent_kafka import Message, murmur2
 from pydantic import ValidationError
 
 from retoma.database import Connection, queries
+from retoma.errors import LostEvents
 from retoma.ownership import Ownership
 from retoma.projection import Change, E, K, Projection, S
 from retoma.set_aside import Unreadable, set_aside
@@ -30,13 +32,28 @@ class Partition(Generic[K, E, S]):
     among: int
     ownership: Ownership
     next_offset: int
+    checksum: int
     states: dict[K, S]
+    # Whether the record at `first_offset` has been read.
+    anchored: bool = False
     written_offset: int = field(init=False)
     changes: dict[K, Change[E, S]] = field(default_factory=dict)
     unreadable: list[Unreadable] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.written_offset = self.next_offset
+
+    @property
+    def first_offset(self) -> int:
+        """Reading begins one record early, to make sure that the log is still the one that was folded."""
+        return max(0, self.next_offset - 1)
+
+    def anchor(self, record: Message) -> bool:
+        """Whether to fold `record`. Any that comes before the first is left from an earlier assignment."""
+        self.anchored = record.offset() == self.first_offset
+        if self.anchored and self.next_offset and crc32(record.value() or b"") != self.checksum:
+            raise LostEvents(record.topic(), self.number)
+        return self.anchored
 
 
 class Accepted(NamedTuple, Generic[K, E, S]):
@@ -55,7 +72,9 @@ class Parsed(Generic[K, E, S]):
     entries: list[tuple[Partition[K, E, S], int, Any, Any]] = field(default_factory=list)
     states: dict[K, S | None] = field(default_factory=dict)
     missing: list[K] = field(default_factory=list)
+    # Bytes of the records and, once applied, of the states that were loaded for them.
     size: int = 0
+    last_values: dict[Partition[K, E, S], bytes] = field(default_factory=dict)
 
 
 class Snapshot(NamedTuple, Generic[K, E, S]):
@@ -63,6 +82,7 @@ class Snapshot(NamedTuple, Generic[K, E, S]):
 
     partition: Partition[K, E, S]
     next_offset: int
+    checksum: int
     owner: str | None
     owner_epoch: int
     changes: dict[K, Change[E, S]]
@@ -79,13 +99,12 @@ class Fold(Generic[K, E, S]):
         batch = Parsed[K, E, S]()
         parse, entity_of, states = self.projection.parse, self.projection.entity, batch.states
         for record in records:
-            partition, offset, value = (
-                partitions.get(record.partition()),
-                record.offset() or 0,
-                record.value() or b"",
-            )
-            if partition is None or offset < partition.next_offset:
+            partition = partitions.get(record.partition())
+            if partition is None or not (partition.anchored or partition.anchor(record)):
                 continue
+            if (offset := record.offset() or 0) < partition.next_offset:
+                continue
+            batch.last_values[partition] = value = record.value() or b""
             batch.size += len(value)
             event: Any
             key = fault = None
@@ -116,6 +135,9 @@ class Fold(Generic[K, E, S]):
         accepted, notifications = [], []
         evolve, tell, states = self.projection.evolve, self.projection.notifications, batch.states
         states.update(loaded)
+        batch.size += sum(map(self.projection.size_of, loaded.values()))
+        for partition, value in batch.last_values.items():
+            partition.checksum = crc32(value)
         for partition, offset, key, event in batch.entries:
             partition.next_offset = offset + 1
             if key is None:
@@ -144,7 +166,9 @@ class Fold(Generic[K, E, S]):
             if p.next_offset > p.written_offset:
                 owner = p.ownership
                 taken.append(
-                    Snapshot(p, p.next_offset, owner.owner, owner.owner_epoch, p.changes, p.unreadable)
+                    Snapshot(
+                        p, p.next_offset, p.checksum, owner.owner, owner.owner_epoch, p.changes, p.unreadable
+                    )
                 )
                 p.changes, p.unreadable = {}, []
         return taken
@@ -168,7 +192,9 @@ class Fold(Generic[K, E, S]):
             await self.projection.save(db, changes)
         if unreadable := [item for s in due for item in s.unreadable]:
             await set_aside(db, "kafka", unreadable)
-        if positions := [(s.partition.number, s.next_offset, s.owner, s.owner_epoch) for s in due]:
+        if positions := [
+            (s.partition.number, s.next_offset, s.checksum, s.owner, s.owner_epoch) for s in due
+        ]:
             await db.execute(SQL["advance"], self.projection.name, *zip(*positions, strict=True))
         return fenced
 

@@ -1,6 +1,7 @@
 """Appending to Kafka from the event loop."""
 
 import asyncio
+import time
 from collections import defaultdict
 from typing import Any, NoReturn
 
@@ -13,6 +14,9 @@ from retoma_schemas.base import Event
 MAX_RECORD = 2 * 2**20 + 2**16
 MAX_BATCH = MAX_RECORD + 2**16
 BY_KEY = -1
+
+# Topic, key, value and partition.
+Outgoing = tuple[str, str | bytes | None, bytes | None, int]
 
 
 def client_config(settings: Settings) -> dict[str, Any]:
@@ -45,6 +49,7 @@ class Log:
             }
         )
         self._fatal: KafkaError | None = None
+        self._refused: tuple[float, KafkaError] | None = None
         self._outgoing = defaultdict[tuple[str, int, Batch | None], list[dict[str, Any]]](list)
 
     def append(self, topic: str, event: Event, partition: int = BY_KEY) -> None:
@@ -78,7 +83,7 @@ class Log:
             if self._producer.produce_batch(topic, records, partition, **receipt) < len(records) and batch:
                 for record in records:
                     if "_error" in record:
-                        batch.failed(topic, record["key"], record["value"], partition)
+                        batch.failed(record["_error"], (topic, record["key"], record["value"], partition))
         self._outgoing.clear()
 
     def poll(self) -> None:
@@ -91,6 +96,14 @@ class Log:
             self.poll()
             await asyncio.sleep(0.1)
         raise KafkaException(self._fatal)
+
+    def note_failure(self, error: KafkaError) -> None:
+        if error.code() not in (KafkaError._MSG_TIMED_OUT, KafkaError._QUEUE_FULL):
+            self._refused = (time.monotonic(), error)
+
+    def refusal(self) -> KafkaError | None:
+        """Why Kafka, though it answers, has just turned an append down."""
+        return self._refused[1] if self._refused and time.monotonic() - self._refused[0] < 1 else None
 
     def close(self) -> None:
         self.send()
@@ -107,7 +120,7 @@ class Batch:
     def __init__(self, log: Log) -> None:
         self._log = log
         self._in_flight = 0
-        self._failed: list[tuple[str, str | bytes | None, bytes | None, int]] = []
+        self._failed: list[Outgoing] = []
         self._ends: dict[int, int] = {}
 
     def append(self, topic: str, event: Event, partition: int = BY_KEY) -> None:
@@ -132,16 +145,15 @@ class Batch:
             for record in failed:
                 self.append_encoded(*record)
 
-    def failed(self, topic: str, key: str | bytes | None, value: bytes | None, partition: int) -> None:
+    def failed(self, error: KafkaError, record: Outgoing) -> None:
+        self._log.note_failure(error)
         self._in_flight -= 1
-        self._failed.append((topic, key, value, partition))
+        self._failed.append(record)
 
     def on_delivery(self, error: KafkaError | None, record: Message) -> None:
-        partition = record.partition()
-        if error or partition is None:
-            self.failed(
-                record.topic() or "", record.key(), record.value(), BY_KEY if partition is None else partition
-            )
+        partition = BY_KEY if (number := record.partition()) is None else number
+        if error:
+            self.failed(error, (record.topic() or "", record.key(), record.value(), partition))
         else:
             self._in_flight -= 1
             self._ends[partition] = max(self._ends.get(partition, 0), (record.offset() or 0) + 1)

@@ -9,8 +9,8 @@ class RetryLater(Exception):
     def __init__(self, after: float, reason: str | None = None) -> None:
         if not after <= MAX_WAIT:
             raise ValueError(f"RetryLater takes seconds, at most ten years' worth, not {after!r}")
-        super().__init__(reason or f"asked to wait {after:g} s")
-        self.after = max(after, 0)
+        self.after = max(float(after), 0)
+        super().__init__(reason or f"asked to wait {self.after:g} s")
 
 
 class Reject(Exception):

@@ -6,6 +6,7 @@ partition that it is assigned, and acts only once that claim has come back and f
 
 import asyncio
 import contextlib
+import math
 import secrets
 import time
 from collections.abc import Collection, Mapping, Sequence
@@ -18,8 +19,8 @@ from retoma.database import persevere
 from retoma.fold import SQL, Accepted, Fold, Parsed, Partition, Snapshot
 from retoma.ownership import Ownership
 from retoma.projection import E, K, Projection, S
-from retoma.reader import BATCH, GroupReader
-from retoma.service import Service
+from retoma.reader import BATCH, SESSION_TIMEOUT, GroupReader, Refused
+from retoma.service import AFTERMATH, Service
 from retoma_schemas.base import now
 from retoma_schemas.ownership import PartitionClaimed, PartitionReleased
 
@@ -29,8 +30,6 @@ FLUSH_INTERVAL = 0.1
 BUSY, BUSY_CYCLE = 32, 0.015
 # Reading pauses when this much of the log is folded but not yet written.
 MAX_UNWRITTEN = 8 * 2**20
-# How long after an outage other workers may still be finding their way back.
-AFTERMATH = 30
 
 RECORDS = Counter("retoma_records_folded", "Records read from the log and folded")
 logger = structlog.get_logger()
@@ -82,6 +81,7 @@ class Owner(Generic[K, E, S]):
 
     async def _own(self) -> NoReturn:
         await self._service.connected()
+        refused_at = -math.inf
         while True:
             reader = GroupReader(self._service.settings, self._topic, self._assign, self._revoke)
             try:
@@ -95,6 +95,13 @@ class Owner(Generic[K, E, S]):
                         if BUSY <= len(records) < BATCH / 2:
                             await asyncio.sleep(began + BUSY_CYCLE - time.monotonic())
             except* StartOver as causes:
+                logger.warning("starting over", reason=str(causes.exceptions[0]))
+            except* Refused as causes:
+                # A named member that rejoins after an outage can be fenced by its own former self.
+                # Only a real namesake fences it again at once.
+                if time.monotonic() - refused_at < SESSION_TIMEOUT:
+                    raise
+                refused_at = time.monotonic()
                 logger.warning("starting over", reason=str(causes.exceptions[0]))
             finally:
                 self._group.down("left it")
@@ -142,21 +149,24 @@ class Owner(Generic[K, E, S]):
         self._group.up()
         if numbers:
             logger.info("assigned", topic=self._topic, partitions=numbers)
-        return {partition.number: partition.next_offset for partition in partitions}
+        return {partition.number: partition.first_offset for partition in partitions}
 
     async def _acquire(self, numbers: list[int]) -> list[Partition[K, E, S]]:
-        after_outage = time.monotonic() - self._service.kafka.lost_at < AFTERMATH
-        partitions = []
+        after_outage = self._service.calm_for() < AFTERMATH
+        name, partitions = self._service.settings.instance_id or "worker", []
         async with self._service.db.acquire() as db, db.transaction():
             for row in await db.fetch(SQL["acquire"], self._name, numbers, self._highest_epoch):
-                worker = (
-                    f"{self._service.settings.instance_id or 'worker'}"[:100] + f":{secrets.token_hex(6)}"
-                )
+                worker = f"{name:.100}:{secrets.token_hex(6)}"
                 ownership = Ownership(worker, row["epoch"], row["owner"], row["owner_epoch"], after_outage)
                 active = await self._fold.projection.load_active(db, row["partition"])
                 partitions.append(
                     Partition[K, E, S](
-                        row["partition"], row["among"], ownership, row["next_offset"], dict(active)
+                        row["partition"],
+                        row["among"],
+                        ownership,
+                        row["next_offset"],
+                        row["checksum"],
+                        dict(active),
                     )
                 )
         return partitions

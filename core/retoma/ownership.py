@@ -8,6 +8,8 @@ from retoma_schemas.ownership import PartitionClaimed, PartitionReleased
 # An earlier owner is taken for dead after this many of our own claims, a second apart, have come back
 # with no word from it. Counting round trips, not seconds, leaves out any time that Kafka was away.
 PATIENCE = 6
+# Epochs rise by one for each assignment. A stray claim with a huge one would leave none for anyone else.
+MAX_LEAP = 2**24
 
 
 class Fate(Enum):
@@ -46,7 +48,7 @@ class Ownership:
             return
         if event.worker == self.worker:
             self.claims_read += 1
-        if event.epoch > self.owner_epoch:
+        if 0 < event.epoch - self.owner_epoch <= MAX_LEAP:
             self._ousted, self.owner, self.owner_epoch = self.owner, event.worker, event.epoch
 
     def fate(self, worker: str, work: str) -> Fate:

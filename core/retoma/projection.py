@@ -49,6 +49,9 @@ class Projection(Protocol[K, E, S]):
     def is_active(self, state: S) -> bool:
         """Whether the owner keeps this entity in memory even after writing it."""
 
+    def size_of(self, state: S) -> int:
+        """Roughly, in bytes. It bounds how much is loaded between two writes."""
+
     async def load(self, db: Connection, keys: Sequence[K]) -> Mapping[K, S]: ...
 
     async def load_active(self, db: Connection, partition: int) -> Mapping[K, S]:
@@ -59,3 +62,6 @@ class Projection(Protocol[K, E, S]):
 
     async def clear(self, db: Connection) -> None:
         """Deletes every row, before a rebuild."""
+
+    async def rebuilt(self, db: Connection) -> None:
+        """The last step of a rebuild."""

@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, Self
 
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
-from retoma.errors import SetupError
+from retoma.errors import LostEvents, SetupError
 from retoma.log import client_config
 from retoma.settings import Settings
 
@@ -16,11 +16,15 @@ BATCH = 2000
 SESSION_TIMEOUT = 6
 
 
+class Refused(SetupError):
+    """Kafka will serve this consumer no more."""
+
+
 class Reader:
     """Calls on a consumer are serialised, so one thread makes them all."""
 
     def __init__(self, settings: Settings, topic: str, **config: Any) -> None:
-        self._topic = topic
+        self.topic = topic
         self._thread = ThreadPoolExecutor(1, "kafka-reader")
         self._consumer = Consumer(
             client_config(settings)
@@ -41,8 +45,14 @@ class Reader:
             | config
         )
 
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
     def assign(self, offsets: Mapping[int, int]) -> None:
-        self._consumer.incremental_assign([TopicPartition(self._topic, *place) for place in offsets.items()])
+        self._consumer.assign([TopicPartition(self.topic, *place) for place in offsets.items()])
 
     def read(self) -> Awaitable[list[Message]]:
         """What has arrived, or nothing after a short wait."""
@@ -64,12 +74,9 @@ class Reader:
         if error is None:
             return True
         if error.code() == KafkaError._AUTO_OFFSET_RESET:
-            raise SetupError(
-                f"Partition {record.partition()} of {self._topic} does not have the position that PostgreSQL "
-                f"holds for it, so Kafka has lost events: {error.str()}"
-            )
+            raise LostEvents(self.topic, record.partition())
         if error.fatal() or error.code() == KafkaError._FATAL:
-            raise SetupError(f"Kafka refuses this reader of {self._topic}: {error.str()}")
+            raise Refused(f"Kafka refuses this reader of {self.topic}: {error.str()}")
         return False
 
 
@@ -85,7 +92,9 @@ class GroupReader(Reader):
     ) -> None:
         membership: dict[str, Any] = {
             "group.protocol": "classic",
-            "partition.assignment.strategy": "cooperative-sticky",
+            # Not cooperative: that moves a partition in two rounds, and if a named member restarts
+            # between them, Kafka never holds the second and the partition is left to nobody.
+            "partition.assignment.strategy": "roundrobin",
             "session.timeout.ms": SESSION_TIMEOUT * 1000,
             "heartbeat.interval.ms": 500,
         }

@@ -1,7 +1,11 @@
 """Recreates a projection from its topic."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from zlib import crc32
 
+from asyncpg import Record
+
+from retoma.errors import LostEvents
 from retoma.fold import SQL, Fold, Partition
 from retoma.log import Log
 from retoma.migrate import connected
@@ -9,52 +13,71 @@ from retoma.ownership import Ownership
 from retoma.projection import E, K, Projection, S
 from retoma.reader import Reader
 from retoma.settings import Settings
+from retoma.topics import Topics
 
 WRITE_EVERY = 8 * 2**20
 
 
 async def rebuild(
-    settings: Settings, projection: Projection[K, E, S], on_progress: Callable[[int, int], None]
+    settings: Settings,
+    projection: Projection[K, E, S],
+    on_progress: Callable[[int, int], None],
+    accept_loss: bool,
 ) -> None:
     """One transaction: readers see the old rows until it ends, and a rebuild that dies changes nothing.
 
     Running owners wait to write meanwhile. They then find their epoch gone, and start over from here.
     """
-    fold, log = Fold(projection), Log(settings)
+    fold, log, topic = Fold(projection), Log(settings), settings.topic(projection.name)
     async with connected(settings) as (db, topics), db.transaction():
         await topics.verify(db)
         numbers = [row["partition"] for row in await db.fetch(SQL["positions"], projection.name)]
-        told = {row["partition"]: row for row in await db.fetch(SQL["acquire"], projection.name, numbers, 0)}
+        positions = await db.fetch(SQL["acquire"], projection.name, numbers, 0)
+        ends = await topics.ends(projection.name, numbers)
+        if not accept_loss:
+            await _check_nothing_is_lost(Reader(settings, topic), topics, positions, ends)
+        told = {row["partition"]: 0 if accept_loss else row["next_offset"] for row in positions}
         await db.execute(SQL["rewind"], projection.name)
         await projection.clear(db)
-        ends = await topics.ends(projection.name, numbers)
-        partitions = {
-            number: Partition[K, E, S](number, row["among"], Ownership("", row["epoch"], None, 0), 0, {})
-            for number, row in told.items()
-        }
-        reader = Reader(settings, settings.topic(projection.name))
-        reader.assign(dict.fromkeys(numbers, 0))
-        try:
-            while any(p.next_offset < ends[p.number] for p in partitions.values()):
-                size, untold = 0, log.batch()
-                while size < WRITE_EVERY and (
-                    behind := {n: p for n, p in partitions.items() if p.next_offset < ends[n]}
-                ):
-                    batch = fold.parse(await reader.read(), behind)
-                    if not batch.entries:
-                        await topics.answers()
-                    _, notifications = fold.apply(batch, await projection.load(db, batch.missing))
-                    # No owner got this far, and none will see these events now.
-                    for cause, notification in notifications:
-                        if cause.offset >= told[cause.partition.number]["next_offset"]:
-                            untold.append(settings.topic("notifications"), notification)
-                    size += batch.size
-                    on_progress(
-                        sum(min(p.next_offset, ends[n]) for n, p in partitions.items()), sum(ends.values())
-                    )
-                snapshots = fold.snapshot(partitions.values())
-                await untold.confirmed()
-                await fold.write(db, snapshots)
-                fold.evict(snapshots)
-        finally:
-            await reader.close()
+        partitions = [
+            Partition[K, E, S](row["partition"], row["among"], Ownership("", row["epoch"], None, 0), 0, 0, {})
+            for row in positions
+        ]
+        async with Reader(settings, topic) as reader:
+            reader.assign(dict.fromkeys(numbers, 0))
+            size, untold = 0, log.batch()
+            while behind := {p.number: p for p in partitions if p.next_offset < ends[p.number]}:
+                batch = fold.parse(await reader.read(), behind)
+                if not batch.entries:
+                    await topics.answers()
+                _, notifications = fold.apply(batch, await projection.load(db, batch.missing))
+                # No owner got this far, and none will see these events now.
+                for cause, notification in notifications:
+                    if cause.offset >= told[cause.partition.number]:
+                        untold.append(settings.topic("notifications"), notification)
+                done = sum(min(p.next_offset, ends[p.number]) for p in partitions)
+                if (size := size + batch.size) >= WRITE_EVERY or done == sum(ends.values()):
+                    snapshots, size = fold.snapshot(partitions), 0
+                    await untold.confirmed()
+                    await fold.write(db, snapshots)
+                    fold.evict(snapshots)
+                on_progress(done, sum(ends.values()))
+        await projection.rebuilt(db)
+
+
+async def _check_nothing_is_lost(
+    reader: Reader, topics: Topics, positions: Sequence[Record], ends: dict[int, int]
+) -> None:
+    """The rows may know of steps that the log has lost, and a rebuild would have those run again."""
+    unchecked = {row["partition"]: row for row in positions if row["next_offset"]}
+    async with reader:
+        for number, row in unchecked.items():
+            if row["next_offset"] > ends[number]:
+                raise LostEvents(reader.topic, number)
+        reader.assign({number: row["next_offset"] - 1 for number, row in unchecked.items()})
+        while unchecked:
+            for record in await reader.read():
+                last = unchecked.pop(record.partition(), None)
+                if last and crc32(record.value() or b"") != last["checksum"]:
+                    raise LostEvents(reader.topic, record.partition())
+            await topics.answers()

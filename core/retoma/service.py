@@ -28,6 +28,9 @@ from retoma.settings import Settings
 from retoma.topics import Topics
 
 CHECK_INTERVAL = 2
+GRACE = 90
+# How long after an outage other services may still be finding their way back.
+AFTERMATH = 30
 logger = structlog.get_logger()
 
 
@@ -94,6 +97,10 @@ class Service:
     def waiting_for(self) -> dict[str, str]:
         return {link.name: link.reason for link in self.links if link.reason}
 
+    def calm_for(self) -> float:
+        """Seconds since either server was last seen to be away."""
+        return time.monotonic() - max(self.postgres.lost_at, self.kafka.lost_at)
+
     async def connected(self) -> None:
         await self.postgres.is_up.wait()
         await self.kafka.is_up.wait()
@@ -126,13 +133,17 @@ class Service:
         work: Coroutine[Any, Any, None] | None = None,
         background: Iterable[Coroutine[Any, Any, Any]] = (),
         app: ASGIApp | None = None,
+        grace: float = 0,
     ) -> None:
         """After SIGTERM, lets `work` and open requests end, then cancels the `background` jobs.
 
-        If any of them raises, the service ends: going on without it could hide a loss.
+        `grace` is how long `work` may need for that.
+        If any job raises, the service ends: going on without it could hide a loss.
         """
         for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, self._stop)
+            asyncio.get_running_loop().add_signal_handler(
+                number, self._stop, self.settings.shutdown_grace or max(GRACE, grace)
+            )
         server = web.Server(
             app or Starlette(routes=web.health_routes(self.waiting_for)), self.settings.host, port
         )
@@ -159,11 +170,11 @@ class Service:
             self.log.close()
             self.db.terminate()
 
-    def _stop(self) -> None:
+    def _stop(self, grace: float) -> None:
         if not self.stopping.is_set():
             logger.info("stopping")
             self.stopping.set()
-            _exit_within(self.settings.shutdown_grace)
+            _exit_within(grace)
 
     async def _vital(self, job: Coroutine[Any, Any, Any]) -> None:
         try:
@@ -175,7 +186,11 @@ class Service:
 
     async def _watch(self) -> NoReturn:
         while True:
-            await self._check_postgres()
+            check = self.spawn(self._check_postgres())
+            # A frozen server takes much longer to time out.
+            if not (await asyncio.wait([check], timeout=5))[0]:
+                self.postgres.down("it does not answer")
+                await check
             await self._check_kafka()
             await asyncio.sleep(0.25 if self.postgres.reason or self.kafka.reason else CHECK_INTERVAL)
 
@@ -191,6 +206,8 @@ class Service:
     async def _check_kafka(self) -> None:
         try:
             await self.topics.answers()
+            if refusal := self.log.refusal():
+                raise KafkaException(refusal)
             # A broker that comes back may not be the one that left.
             if self.kafka.reason and not self.postgres.reason:
                 with contextlib.suppress(*database.UNAVAILABLE):

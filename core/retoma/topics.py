@@ -19,6 +19,7 @@ HOUR = 3_600_000
 
 # The logs are the record, and are kept for ever. The other topics can be derived from them.
 LOGS = ("processes", "pendencies")
+VITAL = (*LOGS, "notifications")
 RETENTION_MS = dict.fromkeys(LOGS, -1) | {
     "notifications": 7 * 24 * HOUR,
     "tallies": HOUR,
@@ -62,7 +63,7 @@ class Topics:
 
     async def pin(self, db: Connection) -> None:
         """Remembers each log's identity, the first time, and gives its partitions a position."""
-        for name, topic in zip(LOGS, await self._describe(), strict=True):
+        for name, topic in zip(LOGS, await self._describe(), strict=False):
             await db.execute(SQL["pin"], name, str(topic.topic_id), len(topic.partitions))
 
     async def verify(self, db: Connection | Pool) -> None:
@@ -71,10 +72,11 @@ class Topics:
         described = await self._describe()
         resources = [ConfigResource(ResourceType.TOPIC, topic.name) for topic in described]
         configs = await _results(self._admin.describe_configs(resources, request_timeout=TIMEOUT), resources)
-        for name, topic, config in zip(LOGS, described, configs, strict=True):
-            fault = fault_in_identity(topic, pins.get(name)) or fault_in_config(
-                {key: entry.value for key, entry in config.items()}, len(topic.partitions[0].replicas)
-            )
+        for name, topic, entries in zip(VITAL, described, configs, strict=True):
+            config = {key: entry.value for key, entry in entries.items()}
+            fault = fault_in_config(config, len(topic.partitions[0].replicas), name in LOGS)
+            if name in LOGS:
+                fault = fault_in_identity(topic, pins.get(name)) or fault
             if fault:
                 raise SetupError(f"The topic {topic.name} {fault}.")
 
@@ -91,7 +93,7 @@ class Topics:
         return {partition.partition: end.offset for partition, end in zip(asked, found, strict=True)}
 
     async def _describe(self) -> list[Any]:
-        names = [self._settings.topic(name) for name in LOGS]
+        names = [self._settings.topic(name) for name in VITAL]
         return await _results(
             self._admin.describe_topics(TopicCollection(names), request_timeout=TIMEOUT), names
         )
@@ -115,8 +117,10 @@ def fault_in_identity(topic: Any, pin: Any) -> str | None:
     return None
 
 
-def fault_in_config(config: Mapping[str, str], replicas: int) -> str | None:
-    needed = {"retention.ms": "-1", "retention.bytes": "-1", "cleanup.policy": "delete"}
+def fault_in_config(config: Mapping[str, str], replicas: int, for_ever: bool) -> str | None:
+    needed = {"cleanup.policy": "delete"} | (
+        {"retention.ms": "-1", "retention.bytes": "-1"} if for_ever else {}
+    )
     if replicas == 1 or int(config["min.insync.replicas"]) < 2:
         needed["flush.messages"] = "1"
     for key, value in needed.items():

@@ -1,8 +1,10 @@
 """Who owns a partition, as the log itself records it. These go to one partition and have no key."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from retoma_schemas.base import Count, Event, Name
+from pydantic import Field
+
+from retoma_schemas.base import Event, Name
 
 
 class PartitionClaimed(Event):
@@ -10,7 +12,7 @@ class PartitionClaimed(Event):
 
     type: Literal["PartitionClaimed"] = "PartitionClaimed"
     worker: Name
-    epoch: Count
+    epoch: Annotated[int, Field(ge=0, lt=2**62)]
 
 
 class PartitionReleased(Event):

@@ -112,6 +112,20 @@ class SubProcessPostponed(Outcome):
     until: Moment
 
 
+class SubProcessRouted(Outcome):
+    """The claim served only to compute the step's destination, and does not count as an attempt."""
+
+    type: Literal["SubProcessRouted"] = "SubProcessRouted"
+    destination: Name
+
+
+class SubProcessDelayed(ProcessEvent):
+    """The claim was slow to come back, so the step's time in status 2 counts from now."""
+
+    type: Literal["SubProcessDelayed"] = "SubProcessDelayed"
+    claim: Count
+
+
 class ProcessRejected(Outcome):
     type: Literal["ProcessRejected"] = "ProcessRejected"
     reason: Text
@@ -158,6 +172,8 @@ AnyProcessEvent = (
     | SubProcessCompleted
     | SubProcessFailed
     | SubProcessPostponed
+    | SubProcessRouted
+    | SubProcessDelayed
     | ProcessRejected
     | ProcessParked
     | ProcessInterrupted

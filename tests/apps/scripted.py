@@ -9,6 +9,7 @@ import os
 import signal
 import time
 from datetime import date
+from decimal import Decimal
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -24,7 +25,15 @@ RESULTS = {
     "deep": lambda: json.loads("[" * 199 + "]" * 199),
     "nul": lambda: {"text": "a\0b", "big": 10**30},
 }
+
+
+class Falsy(Exception):
+    def __len__(self):
+        return 0
+
+
 FAULTS = {
+    "falsy": Falsy,
     "fail": lambda: ConnectionError("no answer"),
     "garble": lambda: ValueError("a\0b\ud800" + "c" * 100_000),
     "exit": SystemExit,
@@ -32,7 +41,7 @@ FAULTS = {
     "stop": StopIteration,
     "reject": lambda: Reject("out of stock"),
     "park": lambda: Park("ask a person"),
-    "wait": lambda: RetryLater(0.2),
+    "wait": lambda: RetryLater(Decimal("0.2")),
     "sleep": lambda: RetryLater(3600),
 }
 
@@ -100,7 +109,15 @@ patient = Process("patient")
 add_step(patient, "first", timeout=600)
 
 routed = Process("routed")
-add_step(routed, "first", destination=lambda ctx: ctx.input["to"], max_backoff=0.5)
+
+
+def route(ctx):
+    if ctx.input["to"] == "crash":
+        os.kill(os.getpid(), signal.SIGKILL)
+    return ctx.input["to"]
+
+
+add_step(routed, "first", destination=route, max_backoff=0.5)
 
 
 class Order(BaseModel):
@@ -130,7 +147,7 @@ async def label(ctx: Context) -> str:
 def latin(document):
     if not document.startswith(b"note:"):
         raise InvalidInput("A note begins with 'note:'.")
-    return document.decode("latin-1")
+    return document.decode("ascii" if document.startswith(b"note:ascii") else "latin-1")
 
 
 memo = Process("memo", parse=latin)

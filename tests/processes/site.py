@@ -1,6 +1,22 @@
+import asyncio
+import contextlib
 import json
 
+import asyncpg
+
 SERVICES = ("reception", "processor", "contingency")
+
+
+@contextlib.contextmanager
+def holding(site, statement):
+    """Keeps a lock for the length of the block."""
+    with asyncio.Runner() as runner:
+        connection = runner.run(asyncpg.connect(site.env["RETOMA_DATABASE_URL"]))
+        try:
+            runner.run(connection.execute(f"begin; {statement}"))
+            yield
+        finally:
+            runner.run(connection.close())
 
 
 class Site:

@@ -68,6 +68,7 @@ def test_a_repeated_idempotency_key_gives_the_same_process(site):
         ("scripted", b" " * (MIB + 1), 413, "limit"),
         ("order", b'{"sku": "A", "quantity": "many"}', 422, "quantity"),
         ("memo", b"hello", 422, "begins with"),
+        ("memo", b"note:ascii\xff", 422, "can't decode"),
         ("memo", b"note:" + b"\1" * (MIB - 5), 413, "too large for the log"),
         ("no%00such", b"{}", 404, "Known types: memo"),
     ],
@@ -192,3 +193,19 @@ def test_past_the_backlog_limit_only_that_type_is_refused(deploy):
     site.reaches(site.submit("plain"), "completed")
     site.open("full")
     site.until(lambda: post("d").status_code == 202)
+
+
+def test_a_batch_sent_again_with_its_idempotency_key_makes_no_new_processes(site):
+    def post():
+        lines = '{"input": {}}\n' * 2
+        reply = site.http.post("/v1/submit/scripted/batch", content=lines, headers={"Idempotency-Key": "lot"})
+        return [item["id"] for item in reply.json()["items"]]
+
+    assert len(set(first := post())) == 2
+    assert post() == first
+
+
+def test_empty_filters_and_curls_content_type_are_understood(site):
+    assert site.http.get("/v1/processes?status=&type=&cursor=").status_code == 200
+    form = {"Content-Type": "application/x-www-form-urlencoded"}
+    assert site.http.put("/v1/devices/d1", content='{"gateway": "g"}', headers=form).status_code == 200

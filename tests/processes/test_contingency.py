@@ -1,25 +1,11 @@
 """Storing, on-demand processing and the contingency job, on the real servers."""
 
-import asyncio
-import contextlib
+import json
 
-import asyncpg
 import httpx
 import pytest
 
-from tests.processes.site import Site
-
-
-@contextlib.contextmanager
-def holding(site, statement):
-    """Keeps a lock for the length of the block."""
-    with asyncio.Runner() as runner:
-        connection = runner.run(asyncpg.connect(site.env["RETOMA_DATABASE_URL"]))
-        try:
-            runner.run(connection.execute(f"begin; {statement}"))
-            yield
-        finally:
-            runner.run(connection.close())
+from tests.processes.site import Site, holding
 
 
 def test_nothing_is_announced_or_run_before_its_document_is_stored(deploy):
@@ -142,3 +128,18 @@ def test_a_backlog_far_larger_than_the_pool_drains_with_no_step_run_twice(deploy
     site.submit_many(3000)
     site.counts_reach(completed=3000)
     assert len(site.ledger()) == 9000
+
+
+def test_a_plain_step_that_hangs_every_time_is_parked_before_it_takes_all_the_threads(deploy):
+    site = Site(deploy, RETOMA_STALE_AFTER=1, RETOMA_THREADS=3)
+    process = site.submit("plain", otherwise="hold:never")
+    assert "still hold their threads" in site.reaches(process, "parked")["error"]
+    assert site.steps_run(process) == ["first", "first"]
+    site.reaches(site.submit("plain"), "completed")
+
+
+def test_a_backlog_over_more_destinations_than_one_scan_visits_drains(deploy):
+    site = Site(deploy)
+    lines = (json.dumps({"input": {"to": f"d{n}", "first": ["fail"]}}) for n in range(1200))
+    site.http.post("/v1/submit/routed/batch", content="\n".join(lines)).raise_for_status()
+    site.counts_reach(completed=1200)

@@ -3,7 +3,8 @@
 import httpx
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, NewPartitions
 
-from tests.processes.site import SERVICES, Site
+from tests.harness.deployment import run_cli
+from tests.processes.site import SERVICES, Site, holding
 
 
 def waiting_for(service):
@@ -12,7 +13,7 @@ def waiting_for(service):
 
 def test_while_kafka_is_down_intake_goes_on_and_running_steps_are_not_repeated(deploy, private_servers):
     site = Site(deploy, servers=private_servers())
-    second = site.start("processor")
+    second = site.start("processor", env={"RETOMA_INSTANCE_ID": "named"})
     site.until(lambda: '"assigned"' in second.output())
     site.submit_many(30, second=["hold:during"])
     site.submit_many(30, second=["hold:after"])
@@ -82,8 +83,6 @@ def test_a_processor_refuses_a_log_that_could_lose_events_or_is_not_its_own(depl
         ).values()
         changed.result()
 
-    deployment.sql("update positions set next_offset = 1000 where partition = 3")
-    assert "Kafka has lost events" in refusal(deployment)
     configure("1000000")
     assert "retention.ms=1000000" in refusal(deployment)
     configure("-1")
@@ -91,3 +90,66 @@ def test_a_processor_refuses_a_log_that_could_lose_events_or_is_not_its_own(depl
     assert "has 9 partitions" in refusal(deployment)
     deployment.sql("update topics set topic_id = 'another'")
     assert "not the one that this database was built from" in refusal(deployment)
+
+
+def test_a_log_that_lost_its_tail_is_refused_even_after_it_has_grown_again(deploy):
+    site = Site(deploy, RETOMA_PARTITIONS=1)
+    site.reaches(site.submit(), "completed")
+    site.services["processor"].stop()
+    lost = site.submit()
+    site.sql("update positions set next_offset = next_offset + 3 where topic = 'processes'")
+    site.sql(
+        "insert into documents select gen_random_uuid(), type, null, body, now() from documents where id = $1",
+        lost,
+    )
+    assert "Kafka has lost events" in refusal(site.deployment)
+    site.submit_many(5)
+    assert "Kafka has lost events" in refusal(site.deployment)
+    assert "Kafka has lost events" in site.run_cli("rebuild").stderr
+    assert site.run_cli("rebuild", "--accept-loss").returncode == 0
+    site.start("processor")
+    site.counts_reach(completed=8)
+
+
+def test_a_stray_claim_with_a_huge_epoch_does_not_lock_the_owners_out(deploy):
+    site = Site(deploy, RETOMA_PARTITIONS=1)
+    for epoch in (2**31 - 2, 2**62 - 1, 1000):
+        claim = {"type": "PartitionClaimed", "at": "2027-01-01T00:00:00Z", "worker": "stray", "epoch": epoch}
+        site.produce("processes", None, claim)
+    site.reaches(site.submit(), "completed")
+
+
+def test_a_claim_held_up_by_postgresql_does_not_make_its_step_stale(deploy):
+    site = Site(deploy, RETOMA_STALE_AFTER=4, RETOMA_PARTITIONS=1)
+    process = site.submit(first=["hold:one"], second=["hold:two"])
+    site.begun("first")
+    with holding(site, "lock table processes"):
+        site.submit()
+        site.until(
+            lambda: site.sql(
+                "select from pg_stat_activity where wait_event_type = 'Lock' and query like 'select * from proc%'"
+            )
+        )
+        site.open("one")
+        site.until(
+            lambda: site.sql(
+                "select from pg_stat_activity where wait_event_type = 'Lock' and now() - query_start > '5 s'"
+            )
+        )
+    site.until(lambda: "SubProcessDelayed" in site.history(process))
+    site.open("two")
+    site.counts_reach(completed=2)
+    assert site.steps_run(process) == ["first", "second", "third"]
+
+
+def test_a_password_that_breaks_the_database_url_is_not_shown():
+    for password in ("topsecret/x", "topsecret#x", "12/topsecret"):
+        ended = run_cli(
+            "migrate",
+            env={
+                "RETOMA_KAFKA": "127.0.0.1:1",
+                "RETOMA_DATABASE_URL": f"postgresql://u:{password}@127.0.0.1:1/d",
+            },
+        )
+        assert "percent-encoding" in ended.stderr
+        assert "topsecret" not in ended.stderr

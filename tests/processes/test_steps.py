@@ -56,7 +56,7 @@ def test_a_plain_step_that_times_out_keeps_its_claim_until_its_thread_returns(si
 @pytest.mark.parametrize("process_type", ["scripted", "plain"])
 def test_whatever_a_step_raises_is_only_its_own_failure(site, process_type):
     processes = [
-        site.submit(process_type, first=[fault]) for fault in ("garble", "exit", "cancelled", "stop")
+        site.submit(process_type, first=[fault]) for fault in ("garble", "exit", "cancelled", "stop", "falsy")
     ]
     for process in processes:
         site.reaches(process, "completed")

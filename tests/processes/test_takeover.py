@@ -96,13 +96,7 @@ def test_a_frozen_worker_that_wakes_after_a_takeover_changes_nothing(deploy):
     before = site.sql("select * from processes order by id")
     site.open("gate")
     frozen.thaw()
-
-    def late_outcomes():
-        return [
-            r for r in site.records("processes") if r["type"] == "SubProcessCompleted" and r["claim"] == 2
-        ]
-
-    site.until(lambda: len(late_outcomes()) or "starting over" in frozen.output())
+    site.until(lambda: sum(entry["pid"] == frozen.pid for entry in site.ledger(what="end")) == 80)
     site.until(lambda: frozen.output().count('"assigned"') > 1)
     site.submit_many(40)
     site.counts_reach(waiting=40, completed=40)
@@ -110,21 +104,36 @@ def test_a_frozen_worker_that_wakes_after_a_takeover_changes_nothing(deploy):
     assert all(site.steps_run(process) == ["first", "second", "second", "third"] for process in processes)
 
 
-def test_a_process_that_kills_its_worker_is_parked_and_its_neighbours_finish(deploy):
-    site = Site(deploy, RETOMA_INSTANCE_ID="one")
+def restart_until(site, **counts):
     processor, crashes = site.services["processor"], []
-    site.submit_many(100, second=["hold:never"], seconds=0.2)
-    site.begun("second", 100)
-    killer = site.submit(otherwise="crash", seconds=0.1)
 
     def settled():
         if not processor.running:
             crashes.append(processor.pid)
             processor.start()
-        return site.counts() == {"completed": 100, "parked": 1}
+        return site.counts() == counts
 
     site.until(settled, timeout=120)
-    assert len(crashes) == len(site.steps_run(killer)) == 5
+    return len(crashes)
+
+
+def test_a_process_whose_destination_function_kills_the_worker_is_parked_too(deploy):
+    site = Site(deploy, RETOMA_INSTANCE_ID="one")
+    site.submit("routed", to="crash")
+    site.until(lambda: not site.services["processor"].running)
+    healthy = site.submit("routed", to="well")
+    restart_until(site, completed=1, parked=1)
+    assert "SubProcessRouted" in site.history(healthy)
+
+
+def test_a_process_that_kills_its_worker_is_parked_and_its_neighbours_finish(deploy):
+    site = Site(deploy, RETOMA_INSTANCE_ID="one")
+    site.submit_many(100, second=["hold:never"], seconds=0.2)
+    site.begun("second", 100)
+    killer = site.submit(otherwise="crash", seconds=0.1)
+
+    crashes = restart_until(site, completed=100, parked=1)
+    assert crashes == len(site.steps_run(killer)) == 5
     assert "died" in site.get(killer)["error"]
 
 

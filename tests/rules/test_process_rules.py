@@ -137,3 +137,20 @@ def test_a_cancel_is_refused_once_a_step_past_the_point_of_no_return_has_begun()
     assert refuses(given(created, started(), completed(cancellable=False)), cancel)
     assert refuses(given(created, started(cancellable=False), completed(), failed("two", 2)), cancel)
     assert not refuses(given(created, started(), completed(continues=False, cancellable=False)), cancel)
+
+
+def test_a_stale_attempt_counts_as_a_failure():
+    assert given(created, started(), resumed(2)).failures == 1
+
+
+def test_a_claim_that_only_finds_the_destination_is_not_an_attempt():
+    routed = events.SubProcessRouted(**ABOUT, worker="a", claim=1, step="one", destination="bank")
+    state = given(created, started(), routed)
+    assert (state.status, state.attempt, state.destination) == (Status.WAITING, 0, "bank")
+
+
+def test_a_delayed_step_is_timed_from_when_it_began():
+    delayed = events.SubProcessDelayed(at=LATER, process_id=ID, claim=1)
+    assert given(created, started(), delayed).started_at == LATER
+    assert refuses(given(created, started(), delayed), delayed)
+    assert refuses(given(created, started(), completed()), delayed)

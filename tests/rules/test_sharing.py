@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from retoma_contingency.outages import RAMP, Calls, Outage, judge
-from retoma_processor.attempt import back_off
+from retoma_processor.endings import back_off
 from retoma_processor.lanes import Lanes, Waiter
 from retoma_processor.limits import fair_shares
 from retoma_processor.pool import ALONE, Needs, Pool

@@ -10,11 +10,13 @@ create table positions (
     topic text not null references topics,
     partition int not null,
     -- Raised by each assignment and each rebuild. Only its holder may read or write the projection.
-    epoch int not null default 0,
+    epoch bigint not null default 0,
     next_offset bigint not null default 0,
+    -- The CRC-32 of the record before next_offset. A log that lost its tail and grew again has another there.
+    checksum bigint not null default 0,
     -- Who owned the partition at next_offset, according to the log.
     owner text,
-    owner_epoch int not null default 0,
+    owner_epoch bigint not null default 0,
     primary key (topic, partition)
 ) with (fillfactor = 20);
 

@@ -17,8 +17,10 @@ order by partition
 for update
 
 -- name: advance
-update positions set next_offset = new.next_offset, owner = new.owner, owner_epoch = new.owner_epoch
-from unnest($2::int[], $3::bigint[], $4::text[], $5::int[]) as new (partition, next_offset, owner, owner_epoch)
+update positions set
+    next_offset = new.next_offset, checksum = new.checksum, owner = new.owner, owner_epoch = new.owner_epoch
+from unnest($2::int[], $3::bigint[], $4::bigint[], $5::text[], $6::bigint[])
+    as new (partition, next_offset, checksum, owner, owner_epoch)
 where topic = $1 and positions.partition = new.partition
 
 -- name: positions

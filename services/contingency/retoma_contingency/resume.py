@@ -3,13 +3,13 @@
 import asyncio
 from collections import Counter
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import prometheus_client
 from asyncpg import Record
 
 from retoma.database import persevere, queries
-from retoma.service import Service
+from retoma.service import AFTERMATH, Service
 from retoma_contingency.positions import positions
 from retoma_schemas.base import now
 from retoma_schemas.processes import ProcessResumed
@@ -19,6 +19,9 @@ SQL = queries("retoma_contingency", "resume.sql")
 # destinations share this evenly, and each gets more only as the processor takes them.
 WINDOW = 400
 WINDOW_BYTES = 4 * 2**20
+# A lane is one type and destination in one partition. A scan visits this many; the next goes on from there.
+LANES = 500
+FIRST_LANE: tuple[Any, ...] = (-1, "", "")
 BUSY_PAUSE, IDLE_PAUSE = 0.05, 0.2
 STALE_SCAN_EVERY = 1
 
@@ -26,11 +29,12 @@ RESUMED = prometheus_client.Counter("retoma_resumed", "Processes that the contin
 
 
 class Resumer:
-    def __init__(self, service: Service, stale_after: float) -> None:
-        self._service, self._db, self._stale_after = service, service.db, stale_after
+    def __init__(self, service: Service) -> None:
+        self._service, self._db, self._stale_after = service, service.db, service.settings.stale_after
         # Until a partition's position passes our last append, its rows do not show that append.
         self._appended: dict[int, int] = {}
         self._next_stale_scan = 0.0
+        self._after_lane = FIRST_LANE
 
     async def run(self) -> NoReturn:
         while True:
@@ -46,9 +50,17 @@ class Resumer:
         current = [
             n for n, offset in (await positions(self._db)).items() if offset >= self._appended.get(n, 0)
         ]
-        due = await self._let_through(await self._db.fetch(SQL["due"], current, now(), WINDOW, WINDOW_BYTES))
+        lanes = await self._db.fetch(SQL["lanes"], *self._after_lane, LANES)
+        self._after_lane = tuple(lanes[-1]) if len(lanes) == LANES else FIRST_LANE
+        due = []
+        if lanes := [lane for lane in lanes if lane["partition"] in current]:
+            due = await self._let_through(
+                await self._db.fetch(SQL["due"], *zip(*lanes, strict=True), now(), WINDOW, WINDOW_BYTES)
+            )
         RESUMED.labels("due").inc(len(due))
-        if (clock := asyncio.get_running_loop().time()) < self._next_stale_scan:
+        # After an outage, workers first get time to hand in the outcomes that they have been holding.
+        calm = self._service.calm_for() > min(self._stale_after, AFTERMATH)
+        if (clock := asyncio.get_running_loop().time()) < self._next_stale_scan or not calm:
             return due
         self._next_stale_scan = clock + STALE_SCAN_EVERY
         stale = await self._db.fetch(SQL["stale"], current, now(), self._stale_after)

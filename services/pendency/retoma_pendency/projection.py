@@ -43,6 +43,9 @@ class Pendencies:
         """A backlog of deliveries waits in the table, not in memory."""
         return isinstance(state, Gateway)
 
+    def size_of(self, state: State) -> int:
+        return 100 * len(state.entries) if isinstance(state, Delivery) else 0
+
     def notifications(
         self, before: State | None, event: AnyPendencyEvent, after: State
     ) -> Iterator[Notification]:
@@ -87,6 +90,9 @@ class Pendencies:
 
     async def clear(self, db: Connection) -> None:
         await db.execute(SQL["clear"])
+
+    async def rebuilt(self, db: Connection) -> None:
+        """Every row comes from the log alone."""
 
 
 class _Rows:

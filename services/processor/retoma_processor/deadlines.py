@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from collections.abc import Awaitable
 from typing import Any
 
@@ -13,16 +14,12 @@ class Deadlines:
         self._watched: dict[int, set[asyncio.Task[Any]]] = {}
 
     async def await_until(self, work: Awaitable[Any], deadline: float) -> Any:
-        """Raises `Overdue` if the loop's clock passes `deadline` first."""
-        loop, task, tick = (
-            asyncio.get_running_loop(),
-            asyncio.current_task(),
-            math.ceil(deadline * PER_SECOND),
-        )
+        """Raises `Overdue` if `time.monotonic()` passes `deadline` first."""
+        task, tick = asyncio.current_task(), math.ceil(deadline * PER_SECOND)
         assert task
         if tick not in self._watched:
             self._watched[tick] = set()
-            loop.call_at(tick / PER_SECOND, self._expire, tick)
+            asyncio.get_running_loop().call_later(tick / PER_SECOND - time.monotonic(), self._expire, tick)
         watched = self._watched[tick]
         watched.add(task)
         try:

@@ -29,6 +29,8 @@ async def serve(port: int) -> None:
     leases = Leases(service.db, permits, lanes.queued_for, runner.serve_lanes)
     await service.run(
         port,
+        grace=max((step.timeout or 0 for each in types.values() for step in each.steps.values()), default=0)
+        + 30,
         work=Owner(service, PROCESSES, runner).run(),
         background=[runner.tend(), leases.keep(), tallies.publish()],
     )

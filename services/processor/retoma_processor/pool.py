@@ -81,6 +81,14 @@ class Pool:
         self.free += 1
         self._free_bytes += slot.size
 
+    def abandon(self, slot: Slot) -> None:
+        """Frees the process's place. Its step keeps its thread and destination until it leaves."""
+        needs = slot.needs
+        self.give_back(slot)
+        if needs:
+            slot.begun = True
+            self._count(slot, needs._replace(crashes=0), 1)
+
     def is_limited(self, destination: str) -> bool:
         return destination in self._permits
 
@@ -117,7 +125,7 @@ class Pool:
             if permits := self._permits.get(destination):
                 permits.in_use += change
                 permits.promised += 0 if slot.begun else change
-        slot.needs, slot.begun = needs if change > 0 else None, False
+        slot.needs, slot.begun = (needs, slot.begun) if change > 0 else (None, False)
 
 
 def _add(counts: Counter[str], key: str, change: int) -> None:

@@ -15,7 +15,13 @@ from retoma.status import Status
 from retoma_processor.rules import FIELDS, ProcessState, evolve
 from retoma_schemas.base import Notification
 from retoma_schemas.ownership import PartitionClaimed, PartitionReleased
-from retoma_schemas.processes import AnyProcessEvent, Outcome, ProcessNotification, SubProcessPostponed
+from retoma_schemas.processes import (
+    AnyProcessEvent,
+    Outcome,
+    ProcessNotification,
+    SubProcessPostponed,
+    SubProcessRouted,
+)
 
 SQL = queries("retoma_processor", "projection.sql")
 AnyRecord = AnyProcessEvent | PartitionClaimed | PartitionReleased
@@ -39,6 +45,9 @@ class Processes:
 
     def is_active(self, state: ProcessState) -> bool:
         return state.status is Status.PROCESSING or state.is_ready
+
+    def size_of(self, state: ProcessState) -> int:
+        return state.size if state.results else 0
 
     def notifications(
         self, before: ProcessState | None, event: AnyProcessEvent, after: ProcessState
@@ -86,6 +95,9 @@ class Processes:
     async def clear(self, db: Connection) -> None:
         await db.execute(SQL["clear"])
 
+    async def rebuilt(self, db: Connection) -> None:
+        await db.execute(SQL["take_in_again"])
+
 
 def _json(value: Any) -> str:
     # A number too large for a float would otherwise be written as Infinity.
@@ -111,7 +123,7 @@ def _entry(event: AnyProcessEvent, after: ProcessState) -> dict[str, Any]:
             entry["reason"] = event.reason
     elif after.step:
         entry["step"] = after.step
-    if after.attempt and entry.get("step") == after.step:
+    if after.attempt and not isinstance(event, SubProcessRouted) and entry.get("step") == after.step:
         entry["attempt"] = after.attempt
     if after.error and (isinstance(event, Outcome) or after.status is Status.PARKED):
         entry["error"] = after.error

@@ -30,3 +30,9 @@ on conflict (partition, type, status) do update set n = process_counts.n + exclu
 delete from processes;
 delete from process_history;
 delete from process_counts
+
+-- name: take_in_again
+-- If the log has lost a process, the contingency job announces it again.
+insert into intake
+select id, type, received_at from documents where not exists (select from processes where id = documents.id)
+on conflict do nothing

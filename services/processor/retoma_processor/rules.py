@@ -19,12 +19,15 @@ from retoma_schemas.processes import (
     ProcessStarted,
     RetryRequested,
     SubProcessCompleted,
+    SubProcessDelayed,
     SubProcessFailed,
     SubProcessPostponed,
+    SubProcessRouted,
 )
 
 # On-demand processing gets this long to claim a new process before the contingency job looks at it.
 HEAD_START = timedelta(seconds=0.5)
+STALE = "The attempt gave no outcome in time."
 KILLS_ITS_WORKER = "The worker died while running this process and nothing else, after dying with it before."
 
 
@@ -123,6 +126,8 @@ def _accepts(state: ProcessState, event: AnyProcessEvent, owner: str | None) -> 
             return event.revision == state.revision and state.status is Status.WAITING
         case ProcessInterrupted():
             return running and event.worker == owner and event.claim == state.claim
+        case SubProcessDelayed():
+            return event.claim == state.claim and state.started_at is not None and event.at > state.started_at
         case RetryRequested():
             return not running and not state.is_ready
         case CancelRequested():
@@ -149,6 +154,12 @@ def _apply(state: ProcessState, event: AnyProcessEvent, owner: str | None) -> No
         case SubProcessPostponed():
             state.error, state.crashes = None, 0
             _stop(state, Status.WAITING, event.until)
+        case SubProcessRouted():
+            state.destination = event.destination
+            state.attempt -= 1
+            _stop(state, Status.WAITING, event.at)
+        case SubProcessDelayed():
+            state.started_at = event.at
         case ProcessRejected():
             state.error = event.reason
             _stop(state, Status.REJECTED)
@@ -161,6 +172,9 @@ def _apply(state: ProcessState, event: AnyProcessEvent, owner: str | None) -> No
             state.error = KILLS_ITS_WORKER if guilty else state.error
             _stop(state, Status.PARKED if guilty else Status.WAITING)
         case ProcessResumed():
+            if state.status is Status.PROCESSING:
+                state.error = STALE
+                state.failures += 1
             _stop(state, Status.WAITING)
         case ProcessDeferred():
             state.destination, state.error = event.destination or "", event.reason or state.error

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -10,10 +11,12 @@ from typing import Any, NoReturn
 
 from retoma.database import persevere
 from retoma.fold import Accepted
+from retoma.outcomes import Park
 from retoma.service import Service
 from retoma.status import Status
 from retoma_processor import store
-from retoma_processor.attempt import MAX_PROCESS_SIZE, Attempt, Steps, outcome_of
+from retoma_processor.attempt import Attempt, Steps
+from retoma_processor.endings import MAX_PROCESS_SIZE, outcome_of
 from retoma_processor.lanes import Lanes, ProcessPartition, Waiter
 from retoma_processor.orphans import RESEND_AFTER, Orphans
 from retoma_processor.pool import ALONE, Pool, Slot
@@ -28,12 +31,16 @@ from retoma_schemas.processes import (
     ProcessEvent,
     ProcessStarted,
     SubProcessCompleted,
+    SubProcessDelayed,
+    SubProcessRouted,
 )
 
 # New work for a limited destination may wait in memory for a permit, behind at most this many.
 SHORT_QUEUE = 16
 # New processes met while catching up, which are started at the takeover if nobody has claimed them.
 MAX_UNCLAIMED = 256
+# A thread cannot be stopped, so a step that hangs every time would end up with them all.
+MAX_ABANDONED = 2
 UNKNOWN_TYPE_WAIT = timedelta(seconds=10)
 
 
@@ -68,8 +75,12 @@ class Runner:
     _unclaimed: dict[ProcessPartition, dict[str, ProcessState]] = field(default_factory=dict)
     _finishing: dict[ProcessPartition, set[Run]] = field(default_factory=dict)
 
+    # Attempts that lost their claim and have not returned.
+    _abandoned: Counter[str] = field(default_factory=Counter)
+
     def __post_init__(self) -> None:
         self._topic = self.service.settings.topic("processes")
+        self._delay_worth_telling = timedelta(seconds=self.service.settings.stale_after / 10)
 
     # What the owner tells us
 
@@ -95,7 +106,9 @@ class Runner:
             elif isinstance(event, ProcessCreated):
                 with contextlib.suppress(ValueError):
                     on_demand.append((partition, state, event.received()))
-            elif (document := self._follow(partition, state)) and isinstance(event, SubProcessCompleted):
+            elif (document := self._follow(partition, state)) and isinstance(
+                event, (SubProcessCompleted, SubProcessRouted)
+            ):
                 on_demand.append((partition, state, document))
         # Those that have waited go first, so that new work cannot starve them.
         self.serve_lanes()
@@ -158,9 +171,7 @@ class Runner:
     def _queue(self, partition: ProcessPartition, state: ProcessState) -> None:
         known = self.lanes.waiters.get(state.id)
         self.lanes.add(
-            known._replace(state=state)
-            if known
-            else Waiter(partition, state, self.steps.likely_needs(state), None)
+            known._replace(state=state) if known else Waiter(partition, state, self.steps.needs(state), None)
         )
 
     def serve_lanes(self) -> None:
@@ -183,14 +194,18 @@ class Runner:
     def _start(
         self, partition: ProcessPartition, state: ProcessState, document: bytes | None, run: Run | None
     ) -> None:
-        """`run` holds a slot that was taken before the document could say what the step needs."""
+        """On demand, unless `run` already holds a slot for it."""
         names = self.steps.names(state)
         if not names:
             # In a rolling deploy reception can know a type before this processor does.
             reason = f"The processor has no process type {state.type!r}. Check its RETOMA_APP."
             self._defer(state, run, "", reason)
             return
-        attempt = self.steps.plan(state, document, state.results)
+        attempt = self.steps.current(state, document, on_demand=run is None)
+        if self._abandoned.get(state.id, 0) >= MAX_ABANDONED:
+            attempt.fault = Park(
+                "Earlier attempts of this step still hold their threads. Find what they wait for."
+            )
         if run is None:
             if not (slot := self.pool.take(state.size, attempt.needs)):
                 self._wait(Waiter(partition, state, attempt.needs, document))
@@ -244,6 +259,11 @@ class Runner:
     # Running a step
 
     def _begin(self, run: Run, attempt: Attempt) -> None:
+        assert run.pending
+        # After an outage, or behind a long log, it would otherwise look stale from the start.
+        if (at := now()) - run.pending.at > self._delay_worth_telling:
+            delayed = SubProcessDelayed(at=at, process_id=run.state.id, claim=run.state.claim)
+            self.service.log.append(self._topic, delayed, run.partition.number)
         run.next = run.pending = None
         self.pool.begin_step(run.slot)
         run.task = self.service.spawn(self._attempt(run, attempt))
@@ -258,9 +278,10 @@ class Runner:
             fault = error
         run.task = None
         if run.dropped:
-            self.pool.give_back(run.slot)
+            self.pool.leave_step(run.slot)
+            self._abandoned -= Counter([state.id])
             return
-        if fault:
+        if fault is not None:
             self.pool.leave_step(run.slot)
             outcome = outcome_of(fault, attempt.step, state)
         else:
@@ -276,7 +297,7 @@ class Runner:
         self.pool.leave_step(run.slot)
         self.pool.grow(run.slot, size)
         if len(state.results) + 1 < len(state.steps):
-            following = self.steps.plan(state, run.document, (*state.results, result))
+            following = self.steps.following(state, run.document, result)
             terms = following.terms()
             if following.needs != needs and self.lanes.waiters:
                 self.serve_lanes()
@@ -308,6 +329,9 @@ class Runner:
         run.dropped = True
         if run.task is None:
             self.pool.give_back(run.slot)
-        elif run.slot.needs and not run.slot.needs.thread:
-            # Deferred, as a task cancelled before its first turn would never give its slot back.
+            return
+        self._abandoned[run.state.id] += 1
+        if run.slot.needs and not run.slot.needs.thread:
+            # Deferred, as a task cancelled before its first turn would never leave its step.
             asyncio.get_running_loop().call_soon(run.task.cancel)
+        self.pool.abandon(run.slot)

@@ -11,7 +11,13 @@ from retoma.log import Log
 from retoma_processor.rules import ProcessState
 from retoma_schemas.base import now
 from retoma_schemas.destinations import DestinationTally
-from retoma_schemas.processes import Outcome, ProcessRejected, SubProcessCompleted, SubProcessFailed
+from retoma_schemas.processes import (
+    Outcome,
+    ProcessRejected,
+    SubProcessCompleted,
+    SubProcessFailed,
+    SubProcessPostponed,
+)
 
 ATTEMPTS = prometheus_client.Counter("retoma_attempts", "Attempts that ended", ["type", "step", "outcome"])
 logger = structlog.get_logger()
@@ -38,8 +44,8 @@ class Tallies:
             successes, failures = Counter[str](), Counter[str]()
             for (process_type, step, kind, destination), n in ended.items():
                 ATTEMPTS.labels(process_type, step, kind.__name__).inc(n)
-                # A wait or a park says nothing about whether the destination answered.
-                if kind in (SubProcessCompleted, ProcessRejected):
+                # "Not yet" and "no" are answers too. A park may not have called at all.
+                if kind in (SubProcessCompleted, SubProcessPostponed, ProcessRejected):
                     successes[destination] += n
                 elif kind is SubProcessFailed:
                     failures[destination] += n

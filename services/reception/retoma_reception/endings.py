@@ -58,16 +58,15 @@ class Endings:
     async def listen(self) -> None:
         settings = self._service.settings
         await self._service.kafka.is_up.wait()
-        reader = Reader(settings, settings.topic("notifications"), **{"auto.offset.reset": "latest"})
-        reader.assign({0: OFFSET_END})
-        try:
+        async with Reader(
+            settings, settings.topic("notifications"), **{"auto.offset.reset": "latest"}
+        ) as reader:
+            reader.assign({0: OFFSET_END})
             while True:
                 for record in await reader.read():
                     if self._waiters and (record.key() or b"").decode("latin-1") in self._waiters:
                         with contextlib.suppress(ValidationError):
                             self._tell(_view(ProcessNotification.model_validate_json(record.value() or b"")))
-        finally:
-            await reader.close()
 
     async def look_back(self) -> NoReturn:
         """Finds endings whose notification passed before the wait began, or while Kafka was away."""

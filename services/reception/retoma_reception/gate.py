@@ -40,3 +40,18 @@ def limited(receive: Receive, announced: int, limit: int) -> Receive:
         raise Problem(413, f"The body is larger than the limit of {limit} bytes.")
 
     return receive_within_limit
+
+
+def lenient(app: ASGIApp) -> ASGIApp:
+    """Every body is JSON, whatever `curl -d` calls it, and an empty filter in a GET is no filter."""
+
+    async def tidied(scope: Scope, receive: Receive, send: Send) -> None:
+        headers = [header for header in scope["headers"] if header[0] != b"content-type"]
+        scope["headers"] = [*headers, (b"content-type", b"application/json")]
+        if scope["method"] == "GET":
+            scope["query_string"] = b"&".join(
+                pair for pair in scope["query_string"].split(b"&") if pair.partition(b"=")[2]
+            )
+        await app(scope, receive, send)
+
+    return tidied

@@ -23,6 +23,8 @@ from retoma_schemas.processes import MAX_DOCUMENT, ProcessCreated
 SQL = queries("retoma_reception", "intake.sql")
 # Bytes of documents that may be waiting for a commit.
 MAX_QUEUED = 32 * 2**20
+# Seconds after which a caller gets 503, even if the commit may yet go through.
+PATIENCE = 10
 # A commit has a fixed cost. When this many requests share one, the next group is left to grow for a cycle.
 BUSY, BUSY_CYCLE = 8, 0.008
 
@@ -77,7 +79,8 @@ class Intake:
         stored = asyncio.get_running_loop().create_future()
         self._queue.append((submissions, stored))
         self._arrived.set()
-        await stored
+        async with asyncio.timeout(PATIENCE):
+            await stored
 
     async def commit(self) -> NoReturn:
         """Each commit takes whatever arrived during the last one."""

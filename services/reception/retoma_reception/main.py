@@ -1,12 +1,13 @@
 from fastapi import FastAPI
 
 from retoma.apps import load_process_types
+from retoma.errors import SetupError
 from retoma.service import Service
 from retoma.settings import load
 from retoma.web import health_routes
 from retoma_reception import access, overview, processes
 from retoma_reception.endings import Endings
-from retoma_reception.gate import Gate
+from retoma_reception.gate import Gate, lenient
 from retoma_reception.intake import Intake
 from retoma_reception.problems import answer_with_problems
 from retoma_reception.settings import ReceptionSettings
@@ -16,6 +17,10 @@ from retoma_reception.submit import Submit
 async def serve(port: int) -> None:
     settings = load(ReceptionSettings)
     types = load_process_types(settings.app)
+    if clashes := types.keys() & {"devices", "people", "processes", "submit"}:
+        raise SetupError(
+            f"RETOMA_APP: the API uses /v1/{min(clashes)}/, so no process type can have that name."
+        )
     service = await Service.open(settings)
     # Intake goes on while Kafka is down, so a load balancer must go on sending it requests.
     service.links.remove(service.kafka)
@@ -34,6 +39,6 @@ async def serve(port: int) -> None:
 
     await service.run(
         port,
-        app=Gate(Submit(types, intake, endings, app), settings.api_key.get_secret_value()),
+        app=Gate(Submit(types, intake, endings, lenient(app)), settings.api_key.get_secret_value()),
         background=[intake.commit(), intake.count_backlog(), endings.listen(), endings.look_back()],
     )

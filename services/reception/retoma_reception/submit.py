@@ -33,6 +33,8 @@ _PATH = re.compile(r"/v1/submit/(?P<type>[^/]+)(?P<batch>/batch)?")
 _KEY = re.compile(r"[^\x00-\x1f\x7f]{1,255}")
 _WAIT = re.compile(r'(?:^|,)\s*wait\s*=\s*"?([0-9]+(?:\.[0-9]+)?)', re.IGNORECASE)
 
+logger = structlog.get_logger()
+
 
 class Line(msgspec.Struct, forbid_unknown_fields=True):
     # Left unparsed, so that the stored document is the very bytes that were sent.
@@ -63,18 +65,15 @@ class Submit:
             response = await handler(self._type(route["type"]), scope, receive)
         except Exception as error:
             problem = problem_of(error)
-            if problem.status_code == 500:
-                structlog.get_logger().exception("submit failed")
+            if problem.status_code == 500 and not isinstance(error, Problem):
+                logger.exception("submit failed")
             response = problem.response()
         await response(scope, receive, send)
 
     async def _one(self, process: Process, scope: Scope, receive: Receive) -> Response:
         headers = dict(scope["headers"])
-        key = headers.get(b"idempotency-key")
         document = await _body(limited(receive, int(headers.get(b"content-length", 0)), MAX_DOCUMENT))
-        submission = await _checked(
-            process, key if key is None else key.decode(errors="backslashreplace"), document
-        )
+        submission = await _checked(process, _key(headers), document)
         await self.intake.store([submission])
         if submission.problem:
             raise submission.problem
@@ -98,11 +97,15 @@ class Submit:
         lines = (await _body(receive)).removeprefix(codecs.BOM_UTF8).rstrip().split(b"\n", MAX_LINES)
         if len(lines) > MAX_LINES:
             raise Problem(413, f"A batch has at most {MAX_LINES} lines.")
+        batch_key = _key(dict(scope["headers"]))
         entries: dict[int, Submission | Problem] = {}
         for number, line in enumerate(lines, 1):
             if line and not line.isspace():
                 try:
-                    entries[number] = await _checked(process, *_read_line(process, line))
+                    key, document = _read_line(process, line)
+                    if key is None and batch_key is not None:
+                        key = f"{batch_key}#{number}"
+                    entries[number] = await _checked(process, key, document)
                 except Problem as problem:
                     entries[number] = problem
         await self.intake.store([entry for entry in entries.values() if isinstance(entry, Submission)])
@@ -134,6 +137,11 @@ async def _body(receive: Receive) -> bytes:
     raise ClientDisconnect
 
 
+def _key(headers: Mapping[bytes, bytes]) -> str | None:
+    key = headers.get(b"idempotency-key")
+    return None if key is None else key.decode(errors="backslashreplace")
+
+
 async def _checked(process: Process, key: str | None, document: bytes) -> Submission:
     if key is not None and not _KEY.fullmatch(key):
         raise Problem(400, "An idempotency key has 1 to 255 characters, none of them a control character.")
@@ -145,6 +153,9 @@ async def _checked(process: Process, key: str | None, document: bytes) -> Submis
             await asyncio.to_thread(process.read, document)
     except InvalidInput as error:
         raise Problem(422, str(error)) from None
+    except Exception as error:
+        logger.exception("the check of a document failed", type=process.name)
+        raise Problem(500, f"The process type's own check failed with {type(error).__name__}.") from None
     return submission
 
 
