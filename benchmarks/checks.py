@@ -16,11 +16,11 @@ def require(condition: object, otherwise: str) -> None:
         raise Invalid(otherwise)
 
 
-async def count_down(what: str, remaining: Callable[[], Awaitable[int]]) -> None:
+async def count_down(what: str, remaining: Callable[[], Awaitable[int]], pause: float = 0.02) -> None:
     """Returns when nothing remains. It may take any time, as long as the count keeps changing."""
     last, changed = None, time.monotonic()
     while (left := await remaining()) > 0:
         if left != last:
             last, changed = left, time.monotonic()
         require(time.monotonic() - changed < PATIENCE, f"{what}: stuck at {left:,} for {PATIENCE} s")
-        await asyncio.sleep(0.02)
+        await asyncio.sleep(pause)

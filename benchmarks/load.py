@@ -94,18 +94,3 @@ def middle(runs: Sequence[Run]) -> Run:
     """The run with the median rate, or of two the slower."""
     rate = statistics.median_low(run.per_second for run in runs)
     return next(run for run in runs if run.per_second == rate)
-
-
-async def defer(retoma: Retoma, count: int, seconds: float) -> range:
-    """Leaves `count` processes that have tried their first step once, and are due after `seconds`."""
-    ids, ledger = retoma.new_ids(count), Ledger(retoma.setbacks_file)
-    await in_batches(retoma, Workload("deferred", pause=seconds), ids)
-    await ledger.reach(count)
-
-    async def not_yet_waiting() -> int:
-        states = await retoma.stats("processes")
-        return max(states["processing"], count - states["waiting"])
-
-    await count_down("processes that should wait", not_yet_waiting)
-    ledger.verify(ids, 1)
-    return ids

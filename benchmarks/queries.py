@@ -7,10 +7,10 @@ from functools import partial
 
 from benchmarks.checks import require
 from benchmarks.engines.retoma import Retoma
+from benchmarks.workload import STANDARD
 from retoma.database import Pool, open_pool
 from retoma_contingency import announce, resume
 from retoma_contingency.positions import positions
-from retoma_contingency.settings import ContingencySettings
 from retoma_schemas.base import now
 
 CALLS = 101
@@ -32,19 +32,24 @@ async def time_queries(retoma: Retoma) -> dict[str, float]:
     # Opened as the services open theirs, so that the planner has the same settings.
     async with await open_pool(retoma.settings) as db:
         return {
-            "contingency scan": await _median_ms(partial(_scan, db)),
+            "contingency scan": await _median_ms(partial(_scan, db, retoma.settings.stale_after)),
             "/stats": await _median_ms(partial(retoma.stats, "processes")),
             **{path: await _median_ms(partial(page, path)) for path in LISTS},
         }
 
 
-async def _scan(db: Pool) -> None:
+async def _scan(db: Pool, stale_after: float) -> None:
     """The statements with which contingency looks for due, stale and unannounced processes."""
-    partitions, stale_after = list(await positions(db)), ContingencySettings.model_fields["stale_after"]
-    due = await db.fetch(resume.SQL["due"], partitions, now(), resume.WINDOW, resume.WINDOW_BYTES)
-    stale = await db.fetch(resume.SQL["stale"], partitions, now(), stale_after.default)
+    partitions = list(await positions(db))
+    found = await db.fetch(resume.SQL["lanes"], *resume.FIRST_LANE, resume.LANES)
+    # Contingency would skip this one, having found no lane. Here it visits those of the finished processes.
+    lanes = partitions, [STANDARD.type] * len(partitions), [""] * len(partitions)
+    due = await db.fetch(resume.SQL["due"], *lanes, now(), resume.WINDOW, resume.WINDOW_BYTES)
+    stale = await db.fetch(resume.SQL["stale"], partitions, now(), stale_after)
     unannounced = await db.fetchval(announce.SQL["any_before"], now())
-    require(not (due or stale or unannounced), "the scan found work, though every process has finished")
+    require(
+        not (found or due or stale or unannounced), "the scan found work, though every process has finished"
+    )
 
 
 async def _median_ms(call: Callable[[], Awaitable[object]]) -> float:

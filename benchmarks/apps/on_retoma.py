@@ -4,6 +4,9 @@ from collections.abc import Awaitable, Callable
 from benchmarks.apps.work import FOLDER, SETBACKS, Document, finish, note, work
 from retoma import Context, Process, RetryLater
 
+# The driver makes these files: one lets `deferred` go on, and one makes `stranded` fail rather than hang.
+RELEASED, REFUSING = FOLDER / "released", FOLDER / "refusing"
+
 
 def async_step(number: int) -> Callable[[Context], Awaitable[Document]]:
     async def step(ctx: Context) -> Document:
@@ -30,7 +33,7 @@ def chain(
 
 def deferred_step(number: int) -> Callable[[Context], Awaitable[Document]]:
     async def step(ctx: Context) -> Document:
-        if number == 1 and ctx.attempt == 1:
+        if number == 1 and not RELEASED.exists():
             note(SETBACKS, ctx.input, 1)
             raise RetryLater(after=ctx.input["pause"])
         return finish(ctx.input, number)
@@ -45,11 +48,9 @@ healthy = chain("healthy", 3, async_step, destination="healthy")
 stranded = Process("stranded")
 
 
-@stranded.step(destination="dead", timeout=5)
+@stranded.step(destination="dead", timeout=30)
 async def call(ctx: Context) -> None:
-    """Hangs until its time-out. Once the driver has made the file `refusing`, it fails at once."""
-    if ctx.attempt == 1:
-        note(SETBACKS, ctx.input, 1)
-    if not (FOLDER / "refusing").exists():
+    note(SETBACKS, ctx.input, 1)
+    if not REFUSING.exists():
         await asyncio.Event().wait()
     raise ConnectionRefusedError("the destination is dead")

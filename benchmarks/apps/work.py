@@ -9,7 +9,9 @@ from typing import Any
 Document = dict[str, Any]
 
 FOLDER = Path(os.environ["BENCHMARK_FOLDER"])
-STEPS, SETBACKS = (os.open(FOLDER / n, os.O_WRONLY | os.O_APPEND | os.O_CREAT) for n in ("steps", "setbacks"))
+STEPS, SETBACKS = (
+    os.open(FOLDER / n, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600) for n in ("steps", "setbacks")
+)
 
 
 def note(ledger: int, document: Document, step: int) -> None:

@@ -6,19 +6,22 @@ import statistics
 import time
 from dataclasses import replace
 
+from benchmarks.checks import count_down
 from benchmarks.engines.dbos import Dbos
 from benchmarks.engines.engine import Engine
 from benchmarks.engines.restate import Restate
 from benchmarks.engines.retoma import Retoma
 from benchmarks.lab import Lab
 from benchmarks.ledger import Ledger
-from benchmarks.load import Run, defer, in_batches, middle, settle, throughput, timed, warm_up
+from benchmarks.load import Run, in_batches, middle, settle, throughput, timed, warm_up
 from benchmarks.report import Target
 from benchmarks.usage import MEMORY_TARGET, CpuMeter, resident_mb
-from benchmarks.workload import STANDARD
+from benchmarks.workload import STANDARD, Workload
+from retoma.database import open_pool
 
 KINDS: dict[str, type[Engine]] = {kind.name: kind for kind in (Restate, Dbos, Retoma)}
 SLOW = replace(STANDARD, pause=0.2)
+DEFERRED = Workload("deferred", pause=0.1)
 CALLS_PER_SECOND = 20
 RATIOS: list[tuple[str, str, Target]] = [
     ("retoma http", "restate http", (">=", 3)),
@@ -89,9 +92,16 @@ async def _latencies(engine: Retoma | Restate, calls: int) -> list[float]:
 async def _drain(retoma: Retoma, count: int) -> Run:
     """Processes fall due while contingency is stopped. The clock starts at the first resumed step."""
     retoma.stop_services("contingency")
-    ledger = Ledger(retoma.steps_file)
-    ids = await defer(retoma, count, seconds=0.1)
+    ledger, ids = Ledger(retoma.steps_file), retoma.new_ids(count)
+    await in_batches(retoma, DEFERRED, ids)
+    async with await open_pool(retoma.settings) as db:
+
+        async def not_due() -> int:
+            return count - int(await db.fetchval("select count(*) from processes where due_at <= now()"))
+
+        await count_down("processes that should be due", not_due, pause=0.5)
     ledger.verify(ids, 0)
+    (retoma.data.path / "released").touch()
     starting = asyncio.create_task(retoma.start_services("contingency"))
     await ledger.reach(1)
     cpu, began = CpuMeter(retoma.programs), time.perf_counter()

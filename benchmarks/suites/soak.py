@@ -59,6 +59,7 @@ async def _soak(lab: Lab, retoma: Retoma) -> int:
     await ledger.reach(len(ids) * STANDARD.steps)
     await settle(retoma)
     ledger.verify(ids, STANDARD.steps)
+    require(rates[0], "no process finished in the first period: give --soak-seconds more")
     report.add("throughput, last period / first", rates[-1] / rates[0], "x", (">=", 0.9))
     growth = {name: mb / memory[0][name] for name, mb in memory[-1].items()}
     report.add_each("memory, last period / first", growth, "x", ("<=", 1.1))
