@@ -6,6 +6,7 @@ import secrets
 import ssl
 import tempfile
 import threading
+import time
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -20,6 +21,8 @@ from retoma_fiscal.settings import PREFIX, Settings
 
 # Where ICP-Brasil puts the holder's CNPJ, among the subject's alternative names.
 CNPJ_OID = x509.ObjectIdentifier("2.16.76.1.3.3")
+# Seconds for which a certificate is used without reading its file again.
+FRESH_FOR = 1.0
 
 
 @dataclass(frozen=True)
@@ -34,19 +37,29 @@ class Keyring:
         self._settings = settings
         self._opened: dict[Path, tuple[bytes, Credential]] = {}
         self._opening = threading.Lock()
+        self._checked: dict[str, tuple[float, Credential]] = {}
+
+    def at_hand(self, issuer: str) -> Credential | None:
+        """Never blocks."""
+        fresh_until, credential = self._checked.get(issuer, (0, None))
+        return credential if time.monotonic() < fresh_until else None
 
     def credential(self, issuer: str) -> Credential:
-        """Blocks. The file is read each time, so that a renewed certificate needs no restart."""
+        """May block. The file is read again and again, so that a renewed certificate needs no restart."""
+        if credential := self.at_hand(issuer):
+            return credential
         if not self._settings.certificate:
             raise Park(f"Issuer {issuer} has no certificate. Set {PREFIX}CERTIFICATE to its A1 file.")
         path = Path(self._settings.certificate.replace("{issuer}", issuer))
+        # Outside the lock, so that a slow answer about one issuer holds up no other.
+        content = self._read(path)
         with self._opening:
-            content = self._read(path)
             if path not in self._opened or self._opened[path][0] != content:
                 self._opened[path] = content, self._open(path, content)
             credential = self._opened[path][1]
         if fault := unfit(credential.certificate, issuer, datetime.now(UTC)):
             raise Park(f"The certificate {path} {fault}.")
+        self._checked[issuer] = time.monotonic() + FRESH_FOR, credential
         return credential
 
     def _read(self, path: Path) -> bytes:
@@ -56,8 +69,9 @@ class Keyring:
             raise Park(f"{PREFIX}CERTIFICATE_LOADER names no function: {error}") from None
         try:
             return bytes(load(path))
-        except OSError as error:
-            raise Park(f"The certificate {path} cannot be read: {error.strerror}.") from None
+        except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError) as error:
+            # Other errors, such as those of a secret store that is away, pass without a person's help.
+            raise Park(f"The certificate {path} cannot be read: {error.strerror or error}.") from None
 
     def _open(self, path: Path, content: bytes) -> Credential:
         password = self._settings.certificate_password.get_secret_value().encode(errors="surrogateescape")

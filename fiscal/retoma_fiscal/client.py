@@ -38,10 +38,11 @@ class Client:
     async def call(self, service: Service, signed: Signed, payload: str) -> Reply:
         if reason := self._settings.why_off(signed.environment):
             raise Park(reason)
-        credential = await asyncio.to_thread(self._keyring.credential, signed.issuer)
+        keyring, issuer = self._keyring, signed.issuer
+        credential = keyring.at_hand(issuer) or await asyncio.to_thread(keyring.credential, issuer)
         url = endpoints.url(self._settings, signed.authority, signed.environment, service)
         where = f"SEFAZ {signed.authority} ({service.name})"
-        refusal = f"{where} refused the certificate of issuer {signed.issuer}"
+        refusal = f"{where} refused the certificate of issuer {issuer}"
         try:
             status, body = await self._post(url, credential.tls, *messages.request(service, payload))
         except aiohttp.ClientConnectorCertificateError as error:

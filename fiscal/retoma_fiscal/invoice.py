@@ -1,5 +1,6 @@
 """Reads an NF-e as an ERP writes it, and refuses one that SEFAZ could not take."""
 
+import re
 from dataclasses import dataclass
 
 from lxml import etree
@@ -11,8 +12,10 @@ from retoma_fiscal.settings import Environment, Settings
 
 # SEFAZ takes messages of 500 KB, and may just hang up on more. The rest is for the signature and envelope.
 MAX_BYTES = 490_000
-# The time that it takes to drop namespaces grows with the square of their number.
-MAX_NAMESPACES = 32
+# Dropping namespaces takes time for each pair of a declaration and an element, repeated ones included.
+# This many lets each of an invoice's 990 items declare three.
+MAX_DECLARATIONS = 3000
+_XSI = "http://www.w3.org/2001/XMLSchema-instance"
 ENVIRONMENTS: dict[str, Environment] = {"1": "production", "2": "homologation"}
 
 
@@ -55,20 +58,23 @@ def _parsed(document: bytes) -> Element:
         fault = error.msg.replace("\n", "")
         raise InvalidInput(f"The document is not well-formed XML: {fault:.300}") from None
     header = root.getroottree().docinfo
-    # Any bytes pass for Latin-1, so a stale declaration would put "Ã§" for "ç" in an authorized invoice.
-    if header.encoding.upper() not in ("UTF-8", "UTF8") and _has_utf8_accents(document):
-        raise InvalidInput(
-            f'The document declares {header.encoding}, but its bytes are UTF-8. Declare encoding="UTF-8".'
-        )
     if header.doctype:
         raise InvalidInput("The document has a DOCTYPE. An NF-e cannot have a DTD or entities.")
-    if len({declared for _, declared in etree.iterwalk(root, events=["start-ns"])}) > MAX_NAMESPACES:
-        raise InvalidInput(f"The document declares over {MAX_NAMESPACES} namespaces. An NF-e needs two.")
+    if header.encoding.upper() not in ("UTF-8", "UTF8") and (real := _other_encoding(document, root)):
+        raise InvalidInput(
+            f'The document declares {header.encoding}, but its bytes are {real}. Declare encoding="{real}".'
+        )
+    if sum(1 for _ in etree.iterwalk(root, events=["start-ns"])) > MAX_DECLARATIONS:
+        raise InvalidInput(f"The document has over {MAX_DECLARATIONS} xmlns attributes. An NF-e needs one.")
     return root
 
 
-def _has_utf8_accents(document: bytes) -> bool:
-    return not document.isascii() and document.decode(errors="ignore").encode() == document
+def _other_encoding(document: bytes, root: Element) -> str | None:
+    """Any bytes pass for Latin-1, so a stale declaration would put "Ã§" for "ç" in an authorized invoice."""
+    if not document.isascii() and document.decode(errors="ignore").encode() == document:
+        return "UTF-8"
+    # Windows has dashes and quotation marks where Latin-1 has control characters, which the schema allows.
+    return "windows-1252" if re.search("[\x80-\x9f]", "".join(root.itertext())) else None
 
 
 def _unwrapped(root: Element) -> Element:
@@ -86,11 +92,15 @@ def _unwrapped(root: Element) -> Element:
 
 
 def _bare(written: Element) -> Element:
-    """The invoice without an earlier signature, or the prefixes and indentation that SEFAZ refuses."""
+    """The invoice without an earlier signature, or the namespaces and indentation that SEFAZ refuses."""
     nfe = etree.Element(written.tag, nsmap={None: NFE})
     nfe.extend([child for child in written if child.tag != f"{{{DSIG}}}Signature"])
     if not len(nfe):
         raise InvalidInput(f"Line {written.sourceline}: Element 'NFe' has no infNFe.")
+    # The schema ignores these hints, and spaces around the Id. SEFAZ does not.
+    etree.strip_attributes(nfe, f"{{{_XSI}}}*")
+    if name := nfe[0].get("Id"):
+        nfe[0].set("Id", name.strip())
     etree.cleanup_namespaces(nfe)
     for element in nfe.iter():
         if element.text and element.text.isspace():
@@ -101,7 +111,7 @@ def _bare(written: Element) -> Element:
 
 
 def _checked_key(info: Element, issuer_path: str) -> str:
-    key = info.attrib["Id"].strip().removeprefix("NFe")
+    key = info.attrib["Id"].removeprefix("NFe")
     faults = []
     for path, in_key in access_key.split(key).items():
         source = issuer_path if path == "emit/CNPJ" else path

@@ -18,6 +18,7 @@ from tests.fiscal.support import edited, sample
 from tests.harness import clean_environment
 
 NFE = "http://www.portalfiscal.inf.br/nfe"
+XSI = "http://www.w3.org/2001/XMLSchema-instance"
 CLEAN = invoices.invoice(7)
 TEXT = CLEAN.decode()
 BODY = TEXT.partition("\n")[2]
@@ -59,6 +60,9 @@ FORMS = {
     "signed": edited(CLEAN, "</NFe>", f"{SIGNATURE}</NFe>"),
     "prefixes": re.sub(r"<(/?)(?=\w)", r"<\1n:", BODY).replace("xmlns=", "xmlns:n=").encode(),
     "unused namespaces": edited(CLEAN, "<infNFe ", f'<infNFe xmlns:x="urn:x" xmlns="{NFE}" '),
+    "a schema's location": edited(CLEAN, "<infNFe ", f'<infNFe xmlns:s="{XSI}" s:schemaLocation="a b" '),
+    "spaces around the Id": edited(CLEAN, invoices.access_key(7), f"{invoices.access_key(7)} "),
+    "Windows-1252": TEXT.replace("UTF-8", "windows-1252").encode("cp1252"),
     "in enviNFe": f'<enviNFe xmlns="{NFE}" versao="4.00"><idLote>1</idLote>{BODY}</enviNFe>'.encode(),
     "in nfeProc": f'<nfeProc xmlns="{NFE}" versao="4.00">{BODY}<protNFe/></nfeProc>'.encode(),
 }
@@ -67,6 +71,13 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_however_an_erp_writes_it_the_invoice_is_the_same(form):
     assert read(FORMS[form]) == read(CLEAN)
+
+
+def test_each_item_of_a_long_invoice_may_repeat_its_namespaces():
+    document = invoices.invoice(7, items=960)
+    declared = f'<det xmlns="{NFE}" xmlns:xsi="{XSI}" xmlns:xsd="urn:xsd" '.encode()
+
+    assert read(document.replace(b"<det ", declared)) == read(document)
 
 
 @pytest.mark.parametrize("issuer", ["12ABC34501DE35", "00000000191"])
@@ -155,11 +166,16 @@ REFUSED = {
     "lone surrogate": (edited(CLEAN, "Venda", "&#xD800;"), "not well-formed.*line"),
     "Latin-1 that says UTF-8": (TEXT.encode("latin-1"), "encoding.*line"),
     "UTF-8 that says Latin-1": (edited(CLEAN, "UTF-8", "ISO-8859-1"), "declares ISO-8859-1.*are UTF-8"),
+    "Windows-1252 that says Latin-1": (
+        TEXT.replace("UTF-8", "ISO-8859-1").replace("Venda", "Venda \N{EN DASH} loja").encode("cp1252"),
+        "declares ISO-8859-1.*are windows-1252",
+    ),
     "unknown encoding": (edited(CLEAN, "UTF-8", "EBCDIC-X"), "encoding"),
     "DTD": (f"<!DOCTYPE NFe>{BODY}".encode(), "DOCTYPE"),
     "entity bomb": (f'<!DOCTYPE a [<!ENTITY e0 "x">{BOMB}]><a>&e12;</a>'.encode(), "entit"),
     "deep nesting": (b"<a>" * 5000 + b"</a>" * 5000, "depth"),
-    "namespaces": (b"<NFe %s/>" % b" ".join(b'xmlns:n%d="u"' % n for n in range(33)), "over 32 namespaces"),
+    "namespaces": (b"<NFe %s/>" % b" ".join(b'xmlns:n%d="u"' % n for n in range(3001)), "over 3000 xmlns"),
+    "one namespace many times": (b"<NFe>%s</NFe>" % (b'<a xmlns:n="u"/>' * 3001), "over 3000 xmlns"),
     "another document": (b"<CTe/>", "'CTe' is not NFe"),
     "broken prefix": (b"<a:NFe/>", "not well-formed"),
     "no namespace": (edited(CLEAN, f' xmlns="{NFE}"', ""), "needs xmlns"),

@@ -6,15 +6,17 @@ import threading
 from contextlib import ExitStack, suppress
 from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from unittest.mock import Mock
 
 import pytest
 from pydantic_core import to_jsonable_python
 
 from retoma import Context, Park, RetryLater
-from retoma_fiscal import issuing
+from retoma_fiscal import certificates, issuing
 from retoma_fiscal.client import Unreachable
 from retoma_simulators.sefaz import invoices, pki
 from tests.fiscal.support import numbers
+from tests.harness import until
 
 HALTED = b"<retEnviNFe><cStat>108</cStat></retEnviNFe>"
 
@@ -28,7 +30,9 @@ class Run:
         self.key, self.document = invoices.access_key(number), invoices.invoice(number, **options)
 
     def start(self, name, attempt=1):
-        context = Context(self.nfe, "process-1", self.document, self.results, name, attempt, None)
+        names = list(self.nfe.steps)
+        earlier = [self.results[step] for step in names[: names.index(name)]]
+        context = Context(self.nfe, "process-1", self.document, names, earlier, attempt, None)
         return self.nfe.steps[name].function(context)
 
     def step(self, name, attempt=1):
@@ -112,6 +116,36 @@ def test_an_unfit_certificate_parks_until_its_file_is_replaced(sefaz, tmp_path, 
     run.step("sign")
 
     assert run.step("send").protocol.cstat == 100
+
+
+def test_a_renewed_certificate_is_taken_up_without_a_restart(sefaz, tmp_path):
+    path = tmp_path / "a1.pfx"
+    path.write_bytes(pki.issue(sefaz.certificates, invoices.ISSUER))
+    run = Run(sefaz.settings(certificate=str(path)))
+    before = run.step("sign")
+
+    path.write_bytes(pki.issue(sefaz.certificates, invoices.ISSUER))
+
+    until(lambda: run.step("sign").xml != before.xml)
+
+
+def with_loader(sefaz, monkeypatch, load):
+    monkeypatch.setattr(pki, "issuer_certificate", load)
+    return sefaz.settings()
+
+
+def test_a_fresh_certificate_is_not_loaded_again(sefaz, monkeypatch):
+    load = Mock(wraps=pki.issuer_certificate)
+    monkeypatch.setattr(certificates, "FRESH_FOR", 3600)
+
+    assert signed(with_loader(sefaz, monkeypatch, load)).step("send").protocol
+    assert load.call_count == 1
+
+
+@pytest.mark.parametrize("outage", [ConnectionRefusedError, TimeoutError, OSError])
+def test_a_secret_store_that_is_away_fails_the_step_and_parks_nothing(sefaz, monkeypatch, outage):
+    with pytest.raises(outage):
+        signed(with_loader(sefaz, monkeypatch, Mock(side_effect=outage)))
 
 
 def test_opening_a_certificate_leaves_no_file_behind(sefaz, tmp_path, monkeypatch):
