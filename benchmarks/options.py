@@ -23,7 +23,7 @@ class Sizes:
     latency_runs: int = _size(5, 1, "peers: runs at 20 calls a second")
     latency_calls: int = _size(200, 20, "peers: calls in each of those runs")
     backlog: int = _size(100_000, 1000, "peers: waiting processes to drain")
-    soak_seconds: float = _size(600, 15, "soak: its length; the first and last tenths are compared")
+    soak_seconds: float = _size(600, 30, "soak: its length; the first and last tenths are compared")
     few: int = _size(10_000, 200, "soak: finished processes when the queries are first timed")
     many: int = _size(1_000_000, 20_000, "soak: the least finished when they are timed again")
     waiting: int = _size(1_000_000, 1000, "waiting: processes that wait for tomorrow")
