@@ -16,6 +16,8 @@ BATCH = 1000
 # While Kafka is away, what comes after this many is left to the relay.
 MAX_HELD = 10_000
 RELAY_INTERVAL = 1
+# Each append has a fixed cost, so events that follow one closely are left to gather for this long.
+CYCLE = 0.05
 
 
 class Outbox:
@@ -43,6 +45,7 @@ class Outbox:
             await self._service.kafka.is_up.wait()
             rows, self._held = self._held, []
             await _append(self._service, rows)
+            await asyncio.sleep(CYCLE)
 
 
 async def relay(service: Service) -> NoReturn:

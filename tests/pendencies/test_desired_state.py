@@ -78,6 +78,31 @@ def test_concurrent_updates_of_one_person_end_with_the_later_one_everywhere(d, s
     assert [site.held(device) for site in sites for device in site.devices] == [latest] * 4
 
 
+def test_requests_that_share_a_commit_each_get_their_own_answer(d, site_in):
+    site = site_in(d, 2).connect()
+    people = site.people(40)
+    devices = {person: [*site.devices, "absent"][number % 3 :][:1] for number, person in enumerate(people)}
+
+    def put(person):
+        body = {"name": NAME, "data": base64.b64encode(person.encode()).decode(), "devices": devices[person]}
+        reply = d.http.put(f"/v1/people/{person}/templates/face", json=body)
+        return (
+            [change["device"] for change in reply.json()["changes"]]
+            if reply.is_success
+            else reply.status_code
+        )
+
+    with ThreadPoolExecutor(20) as pool:
+        answers = dict(zip(people, pool.map(put, people), strict=True))
+
+    refused = [person for person in people if devices[person] == ["absent"]]
+    assert answers == devices | dict.fromkeys(refused, 422)
+    assert not d.sql("select from people where id = any($1)", refused)
+    site.settle(*set(people) - set(refused))
+    for device in site.devices:
+        assert site.held(device) == {p: digest(p.encode()) for p in people if devices[p] == [device]}
+
+
 def test_acks_pace_a_gateway_while_removals_and_other_gateways_go_ahead(d, site_in):
     site, other = site_in(d).connect(), site_in(d).connect()
     site.tell("silent")

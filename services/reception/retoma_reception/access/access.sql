@@ -1,6 +1,8 @@
--- name: lock_person
+-- name: lock_people
 -- People change in parallel, but not while a device is being registered, moved or deleted.
-select pg_advisory_xact_lock_shared(3, 0), pg_advisory_xact_lock(4, hashtext($1))
+-- Everyone takes the locks in the same order, so there is no deadlock.
+select pg_advisory_xact_lock_shared(3, 0), pg_advisory_xact_lock(4, hash)
+from (select hashtext(person) as hash from unnest($1::text[]) as person order by 1) as ordered
 
 -- name: lock_everyone
 select pg_advisory_xact_lock(3, 0)
@@ -62,14 +64,7 @@ limit $3
 select person, kind, gateway, action, version from placements where device = $1
 
 -- name: gateways_of
--- The devices named, if they are registered, and any others that this template is meant for now.
-with enrolled as materialized (
-    select device from placements where person = $1 and kind = $2 and action = 'enroll'
-)
-select id as device, gateway, id in (select device from enrolled) as enrolled
-from devices
-where id = any($3::text[] || array(select device from enrolled))
-order by id
+select id, gateway from devices where id = any($1::text[])
 
 -- name: store_template
 -- True if the name or the template differs from what was stored.
@@ -89,7 +84,7 @@ select exists (select from named) or exists (select from stored)
 select exists (select from templates where person = $1 and kind = $2)
 
 -- name: enrolments
-select person, kind, device, gateway from placements where person = $1 and action = 'enroll'
+select person, kind, device, gateway from placements where person = any($1::text[]) and action = 'enroll'
 
 -- name: erase
 with messages as (

@@ -1,7 +1,6 @@
 """People, their templates, and the devices that each template belongs on."""
 
 import base64
-import hashlib
 from datetime import datetime
 from typing import Annotated
 
@@ -12,6 +11,7 @@ from retoma.database import Connection, Pool
 from retoma.outbox import Outbox
 from retoma_reception.access.devices import unknown_device
 from retoma_reception.access.placements import SQL, Placement, place
+from retoma_reception.access.uploads import Upload, Uploads
 from retoma_reception.problems import Problem
 from retoma_schemas.mqtt import MAX_TEMPLATE
 from retoma_schemas.pendencies import MAX_DEVICES, Action, Id, PendencyCreated
@@ -64,26 +64,13 @@ class Person(BaseModel):
 
 def router(pool: Pool, outbox: Outbox) -> APIRouter:
     routes = APIRouter(prefix="/people/{person}", tags=["people"])
+    uploads = Uploads(outbox)
 
     @routes.put("/templates/{kind}", status_code=202)
     async def put_template(person: Id, kind: Id, body: Template) -> Changes:
         """This template belongs on exactly these devices."""
-        data = _decode(body.data)
-        async with outbox.transaction() as (db, events):
-            await db.execute(SQL["lock_person"], person)
-            wanted = dict.fromkeys(body.devices)
-            known = await db.fetch(SQL["gateways_of"], person, kind, list(wanted))
-            if unknown := wanted.keys() - {row["device"] for row in known}:
-                raise Problem(422, f"devices: not registered: {', '.join(sorted(unknown))}.")
-            digest = hashlib.sha256(data).digest()
-            is_new = await db.fetchval(SQL["store_template"], person, kind, body.name, digest, data)
-            placements = [
-                Placement(person, kind, device, gateway, "enroll" if device in wanted else "remove")
-                for device, gateway, enrolled in known
-                if is_new or not enrolled or device not in wanted
-            ]
-            events += (created := await place(db, placements))
-        return Changes.of(person, created)
+        upload = Upload(person, kind, body.name, _decode(body.data), frozenset(body.devices))
+        return Changes.of(person, await uploads.store(upload))
 
     @routes.put("/templates/{kind}/devices/{device}", status_code=202)
     async def add_device(person: Id, kind: Id, device: Id) -> Changes:
@@ -95,18 +82,17 @@ def router(pool: Pool, outbox: Outbox) -> APIRouter:
 
     async def change_one(person: str, kind: str, device: str, action: Action) -> Changes:
         async with outbox.transaction() as (db, events):
-            await db.execute(SQL["lock_person"], person)
+            await db.execute(SQL["lock_people"], [person])
             if not await db.fetchval(SQL["has_template"], person, kind):
                 raise Problem(404, f"The person {person} has no template of the kind {kind}.")
-            known = await db.fetch(SQL["gateways_of"], person, kind, [device])
-            row = next((row for row in known if row["device"] == device), None)
-            if not row:
+            if not (gateway := await db.fetchval(SQL["gateway_of"], device)):
                 raise unknown_device(device)
-            if row["enrolled"] == (action == "enroll"):
+            enrolled = {r["device"] for r in await db.fetch(SQL["enrolments"], [person]) if r["kind"] == kind}
+            if (device in enrolled) == (action == "enroll"):
                 return Changes.of(person, [])
-            if action == "enroll" and len(known) > MAX_DEVICES:
+            if action == "enroll" and len(enrolled) >= MAX_DEVICES:
                 raise Problem(422, f"The template is already on {MAX_DEVICES} devices.")
-            events += (created := await place(db, [Placement(person, kind, device, row["gateway"], action)]))
+            events += (created := await place(db, [Placement(person, kind, device, gateway, action)]))
         return Changes.of(person, created)
 
     @routes.get("")
@@ -119,8 +105,8 @@ def router(pool: Pool, outbox: Outbox) -> APIRouter:
     async def erase_person(person: Id) -> Person:
         """Erases the name and the templates now, and removes the person from every device."""
         async with outbox.transaction() as (db, events):
-            await db.execute(SQL["lock_person"], person)
-            enrolled = await db.fetch(SQL["enrolments"], person)
+            await db.execute(SQL["lock_people"], [person])
+            enrolled = await db.fetch(SQL["enrolments"], [person])
             existed = await db.fetchval(SQL["erase"], person)
             events += await place(db, [Placement(**row, action="remove") for row in enrolled])
             return await _describe(db, person, existed=bool(existed))
