@@ -6,7 +6,7 @@ Kafka cannot erase, so none holds a name, a template, or a gateway's error text,
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, Field, JsonValue
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from retoma_schemas.base import Count, Event, Moment, Name, Notification, Text
 
@@ -15,17 +15,19 @@ MAX_DEVICES = 1000
 MAX_HANDLER_DATA = 16 * 1024
 
 
-def _small(data: JsonValue) -> JsonValue:
+def _fits_an_event(data: JsonValue) -> JsonValue:
     if len(to_json(data)) > MAX_HANDLER_DATA:
         raise ValueError(f"is larger than {MAX_HANDLER_DATA} bytes as JSON")
+    # Deep nesting or a huge number can be written, and then not read back from the log.
+    from_json(to_json({"data": data}))
     return data
 
 
-Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,64}$")]
+Id = Annotated[str, Field(max_length=64, pattern=r"^[A-Za-z0-9._-]+$")]
 # Reception draws these from one rising sequence. The bound keeps them exact in any JSON reader.
 Version = Annotated[int, Field(ge=0, lt=2**53)]
 Heartbeat = Annotated[float, Field(gt=0, le=1e9)]
-HandlerData = Annotated[JsonValue, AfterValidator(_small)]
+HandlerData = Annotated[JsonValue, AfterValidator(_fits_an_event)]
 Action = Literal["enroll", "remove"]
 Verdict = Literal["transient", "permanent", "blocked"]
 

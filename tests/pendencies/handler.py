@@ -1,5 +1,6 @@
 """A user's error handler, which behaves as the error code tells it to."""
 
+import json
 import threading
 
 from retoma_pendency.errors import EnrolmentError, Handling
@@ -12,6 +13,10 @@ def handle(error: EnrolmentError) -> Handling | None:
         raise SystemExit(error.message)
     if error.code == "nonsense":
         return {"data": object()}
+    if error.code == "deep":
+        return Handling(data=json.loads("[" * 220 + "]" * 220))
+    if error.code == "huge":
+        return Handling(data=10**5000)
     if error.code == "lens_dirty":
         return Handling(
             verdict="permanent", instructions=f"Clean {error.device}.", data={"said": error.message}

@@ -22,14 +22,14 @@ def test_a_users_handler_adds_its_data_and_instructions_and_decides(d, site_in):
 
 
 def test_a_handler_that_raises_hangs_or_answers_badly_leaves_it_to_the_built_in_one(d, site_in):
-    codes = ["raise", "hang", "nonsense", "no_face"]
+    codes = ["raise", "hang", "nonsense", "deep", "huge", "no_face"]
     site = site_in(d, len(codes) + 1).connect()
     for device, code in zip(site.devices, codes, strict=False):
         site.tell("fail", code, "Test Person", devices=[device])
     site.enrol()
 
     site.pendency(gave_up=True)
-    until(lambda: len(site.events("ErrorHandled")) >= len(codes))
+    until(lambda: not d.sql("select from pendencies where unhandled"))
     assert [(p["error"]["code"], p["gave_up"], p["instructions"]) for p in site.pendencies()] == [
         (code, code == "no_face", built_in(code).instructions) for code in codes
     ]

@@ -1,11 +1,13 @@
 """Nothing is lost and no retry is spent, whichever server or service fails."""
 
 import os
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 
 from tests.harness import until
-from tests.pendencies.site import MIN_AGE, PHOTO, QUICK, digest
+from tests.pendencies.site import MIN_AGE, PHOTO, QUICK, at, digest
 
 TABLES = {
     "pendencies": "person, kind, device",
@@ -45,6 +47,70 @@ def test_mosquitto_being_down_spends_no_retries(deploy, private_servers, site_in
     site.tell("ack")
     d.servers.mosquitto.start()
     site.settle(unsent)
+
+
+def test_what_was_lost_with_mosquitto_is_sent_again_without_a_retry(deploy, private_servers, site_in):
+    d = deploy("reception", "pendency", servers=private_servers(), env={"RETOMA_PENDENCY_MIN_AGE": 3600})
+    site = site_in(d).connect()
+    site.tell("silent")
+    site.enrol()
+    until(lambda: site.gateway.messages and site.events("PendencySent"))
+
+    d.servers.mosquitto.kill()
+    site.tell("ack")
+    d.servers.mosquitto.start()
+    site.settle()
+    assert not site.events("SendClaimed", retry=True)
+
+
+def test_postgresql_being_down_loses_no_ack_and_a_round_that_sat_it_out_spends_no_retry(
+    deploy, private_servers, site_in
+):
+    min_age = 5
+    env = QUICK | {"RETOMA_PENDENCY_MIN_AGE": min_age, "RETOMA_PENDENCY_MAX_RETRIES": 1000}
+    d = deploy("reception", "pendency", servers=private_servers(), env=env)
+    site = site_in(d, 2).connect()
+    answering, silent = site.devices
+    site.tell("silent")
+    version = site.enrol()
+    until(lambda: site.events("PendencySent", retry=True))
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(d.sql, "do $$ begin lock table pendencies; perform pg_sleep(60); end $$")
+        a_round = "select from pg_stat_activity where wait_event_type = 'Lock' and query like '%with old as%'"
+        until(lambda: d.sql(a_round))
+        killed_at = time.time()
+        d.servers.postgres.kill()
+    until(lambda: "PostgreSQL" in waiting_for(d.children[1]))
+    site.ack(answering, version)
+    body = {"name": "Test Person", "data": "AAAA", "devices": site.devices}
+    refused = d.http.put(f"/v1/people/{site.person}/templates/face", json=body)
+    assert (refused.status_code, "Retry-After" in refused.headers) == (503, True)
+
+    d.servers.postgres.start()
+    later = until(lambda: [e for e in site.events("SendClaimed", retry=True) if at(e) > killed_at])
+    assert at(later[0]) - killed_at >= min_age
+    until(lambda: [p["device"] for p in site.pendencies()] == [silent])
+    site.tell("ack")
+    site.enrol(photo=b"newer")
+    site.settle()
+
+
+def test_after_a_rebalance_rounds_wait_for_the_acks_that_were_held_up(deploy, site_in):
+    d = deploy("reception", "pendency", env=QUICK | {"RETOMA_PENDENCY_MAX_RETRIES": 1000})
+    site = site_in(d).connect()
+    site.tell("silent")
+    site.enrol()
+    first_owner = until(lambda: site.events("SendClaimed", retry=True))[0]["worker"]
+
+    # The gateway may go to the new copy, and then comes back.
+    d.start("pendency").stop()
+    until(lambda: site.events("SendClaimed", retry=True)[-1]["worker"] != first_owner)
+    retries = site.events("SendClaimed", retry=True)
+    claimed_at = {
+        e["worker"]: at(e) for e in d.records("pendencies")[::-1] if e["type"] == "PartitionClaimed"
+    }
+    assert all(at(retry) - claimed_at[retry["worker"]] >= MIN_AGE for retry in retries)
 
 
 def test_a_message_that_the_broker_refuses_is_not_counted_as_sent_and_blocks_no_other(

@@ -4,10 +4,12 @@ from collections import Counter
 
 import pytest
 
+from retoma.fold import Partition
 from retoma_pendency.pace import MAX_UNREAD, Pace
 from retoma_pendency.presence import Presence
 from retoma_pendency.retrier import Due, choose
 from retoma_pendency.rules import Gateway
+from retoma_pendency.station import Station
 from retoma_schemas.mqtt import Status
 
 PATIENCE = 30
@@ -73,6 +75,35 @@ def test_a_message_in_a_slow_devices_queue_is_not_retried_but_one_that_it_skippe
     assert pace.is_queued(2, "slow", now=101)
     assert not pace.is_queued(0, "slow", now=101)
     assert not pace.is_queued(2, "slow", now=100 + PATIENCE)
+
+
+def test_a_backlog_is_looked_for_until_the_table_has_caught_up_with_the_log():
+    partition = Partition(0, 1, ownership=None, next_offset=0, checksum=0, states={})
+    partition.next_offset = 10
+    station = Station("gw", partition, 50, PATIENCE)
+    station.begin_scan(now=100)
+    station.scanned(has_more=False, deliveries={})
+    assert station.wants_scan(now=100)
+
+    partition.written_offset = 10
+    station.begin_scan(now=100)
+    station.scanned(has_more=False, deliveries={})
+    assert not station.wants_scan(now=1000)
+
+
+def test_a_gateway_has_been_away_if_the_broker_was_until_it_is_heard_live():
+    presence, recorded, online = Presence(), Gateway(online=True), Status(online=True)
+
+    def changes(retained):
+        presence.hear("gw", online, retained, now=0)
+        return [status.online for status in presence.take_changes("gw", recorded, now=0)]
+
+    assert changes(retained=False) == []
+    presence.lose_broker()
+    assert changes(retained=True) == [False, True]
+    assert presence.take_changes("gw", recorded, now=0) == []
+    assert changes(retained=False) == [False, True]
+    assert changes(retained=False) == []
 
 
 def test_a_gateway_is_offline_after_three_missed_heartbeats_whatever_the_broker_retains():

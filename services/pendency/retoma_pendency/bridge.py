@@ -59,6 +59,8 @@ class Bridge:
                     self._commands_link.up()
                     await connection.until_lost()
             except OSError as error:
+                if self._commands:
+                    self.presence.lose_broker()
                 self._commands = None
                 self._commands_link.down(str(error) or "timed out")
                 await _pause()

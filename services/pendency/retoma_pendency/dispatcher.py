@@ -1,8 +1,9 @@
 """Acts on what the fold accepted: decides what each gateway is sent next."""
 
 import asyncio
+import math
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import NoReturn
 
@@ -16,9 +17,10 @@ from retoma_pendency.projection import load_deliveries
 from retoma_pendency.rules import Delivery, DeliveryKey, Key, State
 from retoma_pendency.sender import Sender
 from retoma_pendency.settings import PendencySettings
-from retoma_pendency.station import Claim, Owned, Station
+from retoma_pendency.station import ACTIONS, Claim, Owned, Send, Station
 from retoma_schemas.base import now
-from retoma_schemas.pendencies import Ack, Action, AnyPendencyEvent, Attempt, PresenceChanged, SendClaimed
+from retoma_schemas.mqtt import Status
+from retoma_schemas.pendencies import Ack, Action, AnyPendencyEvent, PresenceChanged, SendClaimed
 
 SQL = queries("retoma_pendency", "pendency.sql")
 TICK = 0.1
@@ -33,12 +35,14 @@ class Dispatcher:
         self._sender = Sender(service, settings, journal, bridge)
         self._stations: dict[str, Station] = {}
         self._has_new_gateways = False
+        self.took_over_at = -math.inf
         bridge.on_status = self._on_status
 
     def took_over(self, partition: Owned) -> None:
         self._journal.partitions[partition.number] = partition
         self._bridge.take_acks(0 in self._journal.partitions)
         self._has_new_gateways = True
+        self.took_over_at = time.monotonic()
 
     def gave_up(self, partition: Owned) -> None:
         self._journal.partitions.pop(partition.number, None)
@@ -61,7 +65,7 @@ class Dispatcher:
                 if isinstance(event, Ack):
                     self._desk.attend(partition, key, state)
             else:
-                station.note_backlog(clock)
+                station.note_backlog()
                 if station.state.online_since == event.at:
                     station.came_back()
         for station in touched:
@@ -77,26 +81,26 @@ class Dispatcher:
 
     def is_reachable(self, station: Station) -> bool:
         """A change of presence goes through the log first, as it decides what is owed."""
-        if not self._bridge.commands or not self._journal.owns(station.partition):
+        if not self._bridge.commands or not self._journal.owns(station.partition) or station.is_announcing:
             return False
-        recorded = station.state
-        online, heartbeat = self._bridge.presence.of(station.id, recorded, time.monotonic())
-        if online is None or (online, heartbeat) == (recorded.online, recorded.heartbeat):
-            return online is not False and not station.is_announcing
-        if not station.is_announcing:
+        changes = self._bridge.presence.take_changes(station.id, station.state, time.monotonic())
+        if changes:
             station.is_announcing = True
-            self._service.spawn(self._announce(station, online, heartbeat))
-        return False
+            self._service.spawn(self._announce(station, changes))
+        return not changes and station.state.online is not False
 
-    def send(
-        self, station: Station, key: DeliveryKey, action: Action, targets: list[Attempt], retry: bool
-    ) -> None:
+    def send(self, station: Station, sends: Sequence[Send], retry: bool) -> None:
+        """Those of one action share their appends to the log, each of which has a fixed cost."""
         worker = station.partition.ownership.worker
-        event = SendClaimed(
-            at=now(), worker=worker, action=action, retry=retry, targets=targets, **key._asdict()
-        )
-        claim = station.claims[key, action] = Claim(event)
-        self._service.spawn(self._see_through(station, key, claim))
+        for action in ACTIONS:
+            claims = {}
+            for key, _, targets in (send for send in sends if send.action == action):
+                event = SendClaimed(
+                    at=now(), worker=worker, action=action, retry=retry, targets=targets, **key._asdict()
+                )
+                claims[key] = station.claims[key, action] = Claim(event)
+            if claims:
+                self._service.spawn(self._see_through(station, action, claims))
 
     async def tend(self) -> NoReturn:
         """Notices lapsed heartbeats, and feeds the queues from the table."""
@@ -125,29 +129,32 @@ class Dispatcher:
 
     def _serve(self, station: Station) -> None:
         if self.is_reachable(station):
-            for key, action, targets in station.next_sends(time.monotonic()):
-                self.send(station, key, action, targets, retry=False)
+            self.send(station, list(station.next_sends(time.monotonic())), retry=False)
 
-    async def _see_through(self, station: Station, key: DeliveryKey, claim: Claim) -> None:
-        event = claim.event
-        pace = station.paces[event.action]
-        sent = await self._sender.send(station, key, claim)
-        del station.claims[key, event.action]
-        if not event.retry and len(sent) < len(event.targets):
-            pace.forget(key, {t.device for t in event.targets} - {t.device for t in sent})
-            station.note_backlog(time.monotonic())
+    async def _see_through(
+        self, station: Station, action: Action, claims: Mapping[DeliveryKey, Claim]
+    ) -> None:
+        pace = station.paces[action]
+        sent = await self._sender.send(station, list(claims.values()))
+        for key, claim in claims.items():
+            del station.claims[key, action]
+            targets, reached = claim.event.targets, sent.get(key, ())
+            if not claim.event.retry and len(reached) < len(targets):
+                pace.forget(key, {t.device for t in targets} - {t.device for t in reached})
+                station.note_backlog()
 
-    async def _announce(self, station: Station, online: bool, heartbeat: float | None) -> None:
+    async def _announce(self, station: Station, changes: Sequence[Status]) -> None:
         worker = station.partition.ownership.worker
-        event = PresenceChanged(
-            at=now(), gateway=station.id, worker=worker, online=online, heartbeat=heartbeat
-        )
-        await self._journal.record(station.partition, event)
+        events = [
+            PresenceChanged(at=now(), gateway=station.id, worker=worker, **dict(status)) for status in changes
+        ]
+        await self._journal.record(station.partition, *events)
         station.is_announcing = False
         self._serve(station)
 
     async def _scan(self, station: Station) -> None:
-        began, limit = time.monotonic(), 2 * self._settings.window
+        station.begin_scan(time.monotonic())
+        limit = 2 * self._settings.window
         async with self._service.db.acquire() as db:
             rows = await db.fetch(
                 SQL["owed"],
@@ -161,4 +168,4 @@ class Dispatcher:
             keys = [key for key, action in owed if not station.is_waiting(key, action)]
             loaded = await load_deliveries(db, keys) if keys else {}
         has_more = bool(keys) or len(rows) >= limit
-        station.scanned(began, has_more, {key: loaded[key] for key in keys if key in loaded})
+        station.scanned(has_more, {key: loaded[key] for key in keys if key in loaded})

@@ -20,6 +20,8 @@ SQL = queries("retoma_pendency", "pendency.sql")
 MAX_MESSAGE = 2**20
 # The broker paces what is sent with QoS 1, as the contract asks. This bounds the rest.
 MAX_WAITING = 20 * RECEIVE_MAXIMUM
+# Each append has a fixed cost, so acks that follow one closely are left to gather for this long.
+CYCLE = 0.02
 _ID: TypeAdapter[str] = TypeAdapter(Id)
 Body = TypeVar("Body", bound=BaseModel)
 
@@ -74,6 +76,7 @@ class Inbox:
             await self._record(acks, unreadable)
             for connection, message, _ in received:
                 connection.ack(message)
+            await asyncio.sleep(CYCLE)
 
     async def _record(self, acks: list[tuple[str, Acks]], unreadable: list[Unreadable]) -> None:
         db = self._service.db

@@ -18,11 +18,33 @@ class _Heard(NamedTuple):
 class Presence:
     def __init__(self) -> None:
         self._heard: dict[str, _Heard] = {}
+        # Not heard live since the broker was lost; and known to be back from that, but not yet by the log.
+        self._cut_off, self._returned = set[str](), set[str]()
+
+    def lose_broker(self) -> None:
+        """Commands may have gone with it, and it published no wills."""
+        self._cut_off = set(self._heard)
 
     def hear(self, gateway: str, status: Status, retained: bool, now: float) -> None:
         before = self._heard.get(gateway)
         if not (retained and before and before.status == status):
             self._heard[gateway] = _Heard(status, now, retained)
+        if gateway in self._cut_off:
+            self._returned.add(gateway)
+            # A stored status may be from before, with the gateway yet to subscribe again.
+            if not retained:
+                self._cut_off.remove(gateway)
+
+    def take_changes(self, gateway: str, recorded: Gateway, now: float) -> list[Status]:
+        """What the log has yet to be told."""
+        online, heartbeat = self.of(gateway, recorded, now)
+        was_away = gateway in self._returned
+        self._returned.discard(gateway)
+        if was_away and online and recorded.online:
+            return [Status(online=False), Status(online=True, heartbeat=heartbeat)]
+        if online is None or (online, heartbeat) == (recorded.online, recorded.heartbeat):
+            return []
+        return [Status(online=online, heartbeat=heartbeat)]
 
     def of(self, gateway: str, recorded: Gateway, now: float) -> tuple[bool | None, float | None]:
         """Whether it is online, or None if it has never said; and its heartbeat."""

@@ -13,7 +13,7 @@ from retoma_pendency.dispatcher import Dispatcher
 from retoma_pendency.journal import Journal
 from retoma_pendency.rules import DeliveryKey
 from retoma_pendency.settings import PendencySettings
-from retoma_pendency.station import Station
+from retoma_pendency.station import Send, Station
 from retoma_schemas.base import now
 from retoma_schemas.pendencies import Action, Attempt, PendencyRetired, RetriesExhausted, Target
 
@@ -51,19 +51,18 @@ class Retrier:
         self._journal, self._dispatcher = journal, dispatcher
 
     async def run(self) -> NoReturn:
-        began = time.monotonic()
         while True:
             await asyncio.sleep(self._settings.pendency_interval)
-            stations = await self._dispatcher.stations()
-            for station in stations:
-                station.note_backlog(time.monotonic())
-            # After a start or an outage, acks may be on their way and gateways reconnecting.
-            calm_since = max(began, *(link.lost_at for link in self._service.links))
-            if self._service.waiting_for() or time.monotonic() - calm_since < self._settings.pendency_min_age:
-                continue
-            for station in stations:
-                if self._dispatcher.is_reachable(station):
+            for station in await self._dispatcher.stations():
+                station.note_backlog()
+                if self._may_retry(station):
                     await self._round(station)
+
+    def _may_retry(self, station: Station) -> bool:
+        """After a takeover or an outage, acks may be on their way and gateways reconnecting."""
+        calm_since = max(self._dispatcher.took_over_at, *(link.lost_at for link in self._service.links))
+        is_calm = time.monotonic() - calm_since >= self._settings.pendency_min_age
+        return is_calm and not self._service.waiting_for() and self._dispatcher.is_reachable(station)
 
     async def _round(self, station: Station) -> None:
         settings = self._settings
@@ -81,7 +80,8 @@ class Retrier:
                 MAX_CANDIDATES,
             )
         )
-        if not self._dispatcher.is_reachable(station):
+        # The query may have sat out an outage.
+        if not self._may_retry(station):
             return
         due, exhausted, clock = [], [], time.monotonic()
         for person, kind, action, is_exhausted, backed_off, *columns in rows:
@@ -97,8 +97,8 @@ class Retrier:
                 exhausted.append(RetriesExhausted(at=now(), targets=targets, **key._asdict()))
             else:
                 due.append(Due(key, action, backed_off, targets))
-        for key, action, _, targets in choose(due, settings.pendency_batch):
-            self._dispatcher.send(station, key, action, targets, retry=True)
+        sends = [Send(d.key, d.action, d.targets) for d in choose(due, settings.pendency_batch)]
+        self._dispatcher.send(station, sends, retry=True)
         await self._journal.record(station.partition, *exhausted)
 
     async def collect_garbage(self) -> NoReturn:

@@ -123,10 +123,12 @@ Key = DeliveryKey | str
 State = Delivery | Gateway
 
 
+def delivery_of(event: DeliveryEvent) -> DeliveryKey:
+    return DeliveryKey(event.gateway, event.person, event.kind)
+
+
 def key_of(event: AnyPendencyEvent) -> Key:
-    if isinstance(event, DeliveryEvent):
-        return DeliveryKey(event.gateway, event.person, event.kind)
-    return event.gateway
+    return delivery_of(event) if isinstance(event, DeliveryEvent) else event.gateway
 
 
 def evolve(state: State | None, event: AnyPendencyEvent, owner: str | None) -> State | None:

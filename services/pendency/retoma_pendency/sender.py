@@ -1,11 +1,13 @@
-"""One send, from its claim to the record that the broker took it."""
+"""Sends, from their claims to the record that the broker took them."""
 
 import asyncio
 import base64
 import math
+from collections.abc import Sequence
 from datetime import timedelta
 
 import structlog
+from asyncpg import Record
 from prometheus_client import Counter
 
 from retoma.database import persevere, queries
@@ -14,7 +16,7 @@ from retoma_pendency.bridge import Bridge
 from retoma_pendency.inbox import failure
 from retoma_pendency.journal import Journal
 from retoma_pendency.mqtt import Refused, TooLarge
-from retoma_pendency.rules import DeliveryKey
+from retoma_pendency.rules import DeliveryKey, delivery_of
 from retoma_pendency.settings import PendencySettings
 from retoma_pendency.station import ACTIONS, Claim, Station
 from retoma_schemas.base import now
@@ -22,14 +24,17 @@ from retoma_schemas.mqtt import Command, Person, topic
 from retoma_schemas.pendencies import Ack, Attempt, PendencySent, Result, SendClaimed, Target
 
 SQL = queries("retoma_pendency", "pendency.sql")
-# Templates in memory at once. Removals have as many places of their own, so they never wait behind photos.
-PUBLISHING = 8
+# One query fetches this many templates, and so many such lots may be in memory. Removals have as many
+# places of their own, so they never wait behind photos.
+LOT, LOTS_AT_ONCE = 8, 2
 # After a send that could not be made, so that the next try is not a busy loop.
 COOL_DOWN = 1
 
 MESSAGES = Counter("retoma_commands", "MQTT commands that the broker took", ["action", "retry"])
 BYTES = Counter("retoma_command_bytes", "Their payloads")
 logger = structlog.get_logger()
+# None if the message was not sent, and may be tried again.
+Outcome = PendencySent | Ack | None
 
 
 class Sender:
@@ -38,27 +43,30 @@ class Sender:
     ) -> None:
         self._db, self._journal, self._bridge = service.db, journal, bridge
         self._expiry = timedelta(seconds=settings.pendency_expiry)
-        self._places = {action: asyncio.Semaphore(PUBLISHING) for action in ACTIONS}
+        self._places = {action: asyncio.Semaphore(LOTS_AT_ONCE) for action in ACTIONS}
 
-    async def send(self, station: Station, key: DeliveryKey, claim: Claim) -> list[Attempt]:
-        """Gives the targets that the message went to."""
-        event, partition = claim.event, station.partition
-        await self._journal.record(partition, event)
-        if not claim.accepted:
-            return []
-        async with self._places[event.action]:
-            outcome = await self._publish(station, key, event)
-        if outcome is None:
+    async def send(self, station: Station, claims: Sequence[Claim]) -> dict[DeliveryKey, list[Attempt]]:
+        """The claims are for one action. Gives the targets that each message went to."""
+        await self._journal.record(station.partition, *(claim.event for claim in claims))
+        accepted = [claim.event for claim in claims if claim.accepted]
+        lots = [self._publish_lot(station, accepted[at : at + LOT]) for at in range(0, len(accepted), LOT)]
+        outcomes = [outcome for lot in await asyncio.gather(*lots) for outcome in lot if outcome]
+        await self._journal.record(station.partition, *outcomes)
+        sent = {delivery_of(each): each.targets for each in outcomes if isinstance(each, PendencySent)}
+        if len(sent) < len(accepted):
             await asyncio.sleep(COOL_DOWN)
-            return []
-        await self._journal.record(partition, outcome)
-        return outcome.targets if isinstance(outcome, PendencySent) else []
+        return sent
 
-    async def _publish(
-        self, station: Station, key: DeliveryKey, claim: SendClaimed
-    ) -> PendencySent | Ack | None:
-        wanted = await persevere(lambda: self._db.fetchrow(SQL["wanted"], *key, claim.action))
-        assert wanted
+    async def _publish_lot(self, station: Station, claims: Sequence[SendClaimed]) -> list[Outcome]:
+        asked = [(*delivery_of(claim), claim.action) for claim in claims]
+        async with self._places[claims[0].action]:
+            rows = await persevere(lambda: self._db.fetchmany(SQL["wanted"], asked))
+            return await asyncio.gather(
+                *(self._publish(station, claim, row) for claim, row in zip(claims, rows, strict=True))
+            )
+
+    async def _publish(self, station: Station, claim: SendClaimed, wanted: Record) -> Outcome:
+        key = delivery_of(claim)
         # The log can be behind the business tables: a photo that was replaced or erased is never sent.
         current = dict(zip(wanted["devices"], wanted["versions"], strict=True))
         targets = [target for target in claim.targets if current.get(target.device) == target.version]
@@ -66,7 +74,8 @@ class Sender:
         expires_at = claim.at + self._expiry
         seconds_left = math.ceil((expires_at - now()).total_seconds())
         connection = self._bridge.commands
-        if not (targets and seconds_left > 0 and connection and self._journal.owns(station.partition)):
+        is_reachable = self._journal.owns(station.partition) and station.state.online is not False
+        if not (targets and seconds_left > 0 and connection and is_reachable):
             return None
         payload = Command(
             action=claim.action,

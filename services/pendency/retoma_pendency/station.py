@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from retoma.fold import Partition
 from retoma_pendency.pace import Pace
@@ -21,8 +22,16 @@ Owned = Partition[Key, AnyPendencyEvent, State]
 # Removals go ahead of other work.
 ACTIONS: tuple[Action, ...] = ("remove", "enroll")
 NEVER_HEARD = Gateway()
-# How far the table is expected to lag behind the log. Each round looks again, in case it was further.
-TABLE_LAG = 1
+# Between looks past a long queue.
+SCAN_INTERVAL = 1
+
+
+class Send(NamedTuple):
+    """The pendencies that one message carries."""
+
+    key: DeliveryKey
+    action: Action
+    targets: list[Attempt]
 
 
 @dataclass
@@ -39,7 +48,8 @@ class Station:
         # Sends under way: from the claim until their outcome has been read back.
         self.claims: dict[tuple[DeliveryKey, Action], Claim] = {}
         self._queues: dict[Action, dict[DeliveryKey, Delivery]] = {action: {} for action in ACTIONS}
-        self._backlog_at: float | None = -math.inf
+        # The log may hold sends that the queues do not, up to this offset.
+        self._backlog_end: int | None = partition.next_offset
         self._scanned_at = -math.inf
         self.is_announcing = False
 
@@ -75,7 +85,7 @@ class Station:
                 if len(self._queues[action]) < 2 * self._window:
                     self._queues[action][key] = delivery
                 else:
-                    self.note_backlog(now)
+                    self.note_backlog()
 
     def _settle(self, key: DeliveryKey, event: AnyPendencyEvent, delivery: Delivery, now: float) -> None:
         if isinstance(event, Ack):
@@ -92,7 +102,7 @@ class Station:
                 if version is not None and (is_over or version < entry.version):
                     pace.forget(key, (device,))
 
-    def next_sends(self, now: float) -> Iterator[tuple[DeliveryKey, Action, list[Attempt]]]:
+    def next_sends(self, now: float) -> Iterator[Send]:
         """Takes from the queues what the pace allows."""
         gateway = self.state
         for action, queue in self._queues.items():
@@ -110,28 +120,33 @@ class Station:
                 elif pace.allows(owed, now):
                     del queue[key]
                     pace.sent(key, ((device, entry.version) for device, entry in owed.items()), now)
-                    yield (
+                    yield Send(
                         key,
                         action,
                         [Attempt(device=d, version=e.version, turn=e.turn) for d, e in owed.items()],
                     )
 
-    def note_backlog(self, now: float) -> None:
+    def note_backlog(self) -> None:
         """The table has, or will soon have, sends that the queues do not."""
-        self._backlog_at = now
+        self._backlog_end = self.partition.next_offset
 
     def wants_scan(self, now: float) -> bool:
         """A long queue is looked past now and then, since it may all be waiting for one slow device."""
         is_short = sum(map(len, self._queues.values())) <= self._window
-        return self._backlog_at is not None and (is_short or now - self._scanned_at >= TABLE_LAG)
+        return self._backlog_end is not None and (is_short or now - self._scanned_at >= SCAN_INTERVAL)
+
+    def begin_scan(self, now: float) -> None:
+        """A scan of a table that is behind the log cannot be the last."""
+        self._scanned_at = now
+        if self._backlog_end is not None and self._backlog_end <= self.partition.written_offset:
+            self._backlog_end = None
 
     def is_waiting(self, key: DeliveryKey, action: Action) -> bool:
         return key in self._queues[action]
 
-    def scanned(self, began: float, has_more: bool, deliveries: dict[DeliveryKey, Delivery]) -> None:
-        self._scanned_at = began
-        if not has_more and self._backlog_at is not None and began - self._backlog_at > TABLE_LAG:
-            self._backlog_at = None
+    def scanned(self, has_more: bool, deliveries: dict[DeliveryKey, Delivery]) -> None:
+        if has_more:
+            self.note_backlog()
         for key, stored in deliveries.items():
             delivery = self.latest(key, stored)
             for action in self._owed_actions(delivery):
