@@ -69,11 +69,16 @@ async def connect(settings: Settings) -> "asyncpg.Connection[asyncpg.Record]":
 
 async def persevere(operation: Callable[[], Awaitable[Result]]) -> Result:
     """Repeats `operation` until PostgreSQL lets it through."""
-    told = None
+    told, task = None, asyncio.current_task()
+    assert task
+    cancels = task.cancelling()
     while True:
         try:
             return await operation()
         except UNAVAILABLE as error:
+            # Rolling back on a broken connection raises an error in place of the cancellation.
+            if task.cancelling() > cancels:
+                raise asyncio.CancelledError from error
             if told is not type(error):
                 told = type(error)
                 structlog.get_logger().warning("waiting for PostgreSQL", reason=repr(error))

@@ -37,7 +37,7 @@ class Partition(Generic[K, E, S]):
     # Whether the record at `first_offset` has been read.
     anchored: bool = False
     written_offset: int = field(init=False)
-    changes: dict[K, Change[E, S]] = field(default_factory=dict)
+    changes: dict[K, Change[S]] = field(default_factory=dict)
     unreadable: list[Unreadable] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -85,7 +85,7 @@ class Snapshot(NamedTuple, Generic[K, E, S]):
     checksum: int
     owner: str | None
     owner_epoch: int
-    changes: dict[K, Change[E, S]]
+    changes: dict[K, Change[S]]
     unreadable: list[Unreadable]
 
 
@@ -114,12 +114,13 @@ class Fold(Generic[K, E, S]):
                 fault = explain(error)
             if not fault and type(event) not in OWNERSHIP:
                 key = entity_of(event)
+                known = partition.states.get(key)
                 # Two owners would otherwise write the same row.
-                if murmur2(event.key.encode(), partition.among) != partition.number:
+                if known is None and murmur2(event.key.encode(), partition.among) != partition.number:
                     fault = f"its key, {event.key}, belongs to another partition"
                 elif key not in states:
-                    states[key] = partition.states.get(key)
-                    if states[key] is None:
+                    states[key] = known
+                    if known is None:
                         batch.missing.append(key)
             if fault:
                 key, event = (
@@ -134,6 +135,7 @@ class Fold(Generic[K, E, S]):
     ) -> tuple[list[Accepted[K, E, S]], list[tuple[Accepted[K, E, S], Notification]]]:
         accepted, notifications = [], []
         evolve, tell, states = self.projection.evolve, self.projection.notifications, batch.states
+        note = self.projection.note
         states.update(loaded)
         batch.size += sum(map(self.projection.size_of, loaded.values()))
         for partition, value in batch.last_values.items():
@@ -152,9 +154,10 @@ class Fold(Generic[K, E, S]):
                 continue
             states[key] = partition.states[key] = after
             if change := partition.changes.get(key):
-                change.steps.append((event, after))
+                change.after = after
+                change.notes.append(note(event, after))
             else:
-                partition.changes[key] = Change(before, [(event, after)])
+                partition.changes[key] = Change(before, after, [note(event, after)])
             accepted.append(Accepted(partition, offset, key, event, after))
             for notification in tell(before, event, after):
                 notifications.append((accepted[-1], notification))

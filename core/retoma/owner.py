@@ -24,12 +24,14 @@ from retoma.service import AFTERMATH, Service
 from retoma_schemas.base import now
 from retoma_schemas.ownership import PartitionClaimed, PartitionReleased
 
-FLUSH_INTERVAL = 0.1
-# Each batch has a fixed cost, here and in Kafka. When this many records come at once, they are coming
-# fast, and the next batch is left to grow for a cycle.
-BUSY, BUSY_CYCLE = 32, 0.015
+# Between writes. Under load it is longer, so that most rows are written once rather than at each stage.
+FLUSH_INTERVAL, BUSY_FLUSH_INTERVAL = 0.1, 0.3
+BUSY_UNWRITTEN = 2**17
+# Each batch has a fixed cost, here and in Kafka, so the next is left to grow for this long for each record
+# of the last. A lone process never waits, and under load batches become large.
+CYCLE_PER_RECORD, MAX_CYCLE = 0.00015, 0.03
 # Reading pauses when this much of the log is folded but not yet written.
-MAX_UNWRITTEN = 8 * 2**20
+MAX_UNWRITTEN = 12 * 2**20
 
 RECORDS = Counter("retoma_records_folded", "Records read from the log and folded")
 logger = structlog.get_logger()
@@ -92,8 +94,9 @@ class Owner(Generic[K, E, S]):
                         records = await reader.read()
                         began = time.monotonic()
                         await self._advance(self._fold.parse(records, self._partitions))
-                        if BUSY <= len(records) < BATCH / 2:
-                            await asyncio.sleep(began + BUSY_CYCLE - time.monotonic())
+                        if len(records) < BATCH:
+                            cycle = min(len(records) * CYCLE_PER_RECORD, MAX_CYCLE)
+                            await asyncio.sleep(began + cycle - time.monotonic())
             except* StartOver as causes:
                 logger.warning("starting over", reason=str(causes.exceptions[0]))
             except* Refused as causes:
@@ -220,6 +223,8 @@ class Owner(Generic[K, E, S]):
     async def _flush_regularly(self) -> NoReturn:
         while True:
             await asyncio.sleep(FLUSH_INTERVAL)
+            if self._unwritten > BUSY_UNWRITTEN:
+                await asyncio.sleep(BUSY_FLUSH_INTERVAL - FLUSH_INTERVAL)
             await self._flush(self._partitions.values())
 
     async def _flush(self, partitions: Collection[Partition[K, E, S]]) -> None:

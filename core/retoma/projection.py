@@ -14,16 +14,13 @@ S = TypeVar("S")
 
 
 @dataclass(slots=True)
-class Change(Generic[E, S]):
+class Change(Generic[S]):
     """What has happened to one entity since it was last written."""
 
     before: S | None
-    # Each accepted event, with the state that it led to.
-    steps: list[tuple[E, S]]
-
-    @property
-    def after(self) -> S:
-        return self.steps[-1][1]
+    after: S
+    # The projection's note on each accepted event. The events are let go, as they can be large.
+    notes: list[object]
 
 
 class Projection(Protocol[K, E, S]):
@@ -46,6 +43,9 @@ class Projection(Protocol[K, E, S]):
     def notifications(self, before: S | None, event: E, after: S) -> Iterable[Notification]:
         """What outside programs are told about an accepted event. Pure."""
 
+    def note(self, event: E, after: S) -> object:
+        """What `save` needs to know of an accepted event, beyond the state that it led to."""
+
     def is_active(self, state: S) -> bool:
         """Whether the owner keeps this entity in memory even after writing it."""
 
@@ -57,7 +57,7 @@ class Projection(Protocol[K, E, S]):
     async def load_active(self, db: Connection, partition: int) -> Mapping[K, S]:
         """Every entity of the partition for which `is_active` holds."""
 
-    async def save(self, db: Connection, changes: Mapping[int, Mapping[K, Change[E, S]]]) -> None:
+    async def save(self, db: Connection, changes: Mapping[int, Mapping[K, Change[S]]]) -> None:
         """Writes each partition's changes, inside the transaction that moves the positions."""
 
     async def clear(self, db: Connection) -> None:

@@ -12,7 +12,7 @@ from retoma.errors import LostEvents, SetupError
 from retoma.log import client_config
 from retoma.settings import Settings
 
-BATCH = 2000
+BATCH = 1000
 SESSION_TIMEOUT = 6
 
 

@@ -159,8 +159,9 @@ class Service:
                 await self._vital(work or self.stopping.wait())
                 server.should_exit = True
                 await serving
-                for job in jobs:
-                    job.cancel()
+                # Again if need be: the database driver can raise an error of its own in place of a cancel.
+                while jobs := [job for job in jobs if job.cancel()]:
+                    await asyncio.wait(jobs, timeout=2)
         except BaseExceptionGroup as errors:
             cause: BaseException | None = errors.subgroup(SetupError)
             while isinstance(cause, BaseExceptionGroup):

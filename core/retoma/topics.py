@@ -82,7 +82,12 @@ class Topics:
 
     async def answers(self) -> None:
         """Raises `KafkaException` unless the cluster answers."""
-        await self._describe()
+        try:
+            await self._describe()
+        except KafkaException:
+            # A client goes on asking the broker that it took for the controller, even if that is dead.
+            self._admin = AdminClient(client_config(self._settings))
+            raise
 
     async def ends(self, name: str, partitions: Iterable[int]) -> dict[int, int]:
         """The offset after the last record of each partition."""

@@ -43,6 +43,9 @@ class Pendencies:
         """A backlog of deliveries waits in the table, not in memory."""
         return isinstance(state, Gateway)
 
+    def note(self, event: AnyPendencyEvent, after: State) -> None:
+        """Deliveries keep no history."""
+
     def size_of(self, state: State) -> int:
         return 100 * len(state.entries) if isinstance(state, Delivery) else 0
 
@@ -76,7 +79,7 @@ class Pendencies:
         return _gateways(await db.fetch(SQL["load_active"], partition))
 
     async def save(
-        self, db: Connection, changes: Mapping[int, Mapping[Key, Change[AnyPendencyEvent, State]]]
+        self, db: Connection, changes: Mapping[int, Mapping[Key, Change[State]]]
     ) -> None:
         rows = _Rows()
         for partition, changed in changes.items():

@@ -20,7 +20,6 @@ from retoma_schemas.processes import (
     Outcome,
     ProcessNotification,
     SubProcessPostponed,
-    SubProcessRouted,
 )
 
 SQL = queries("retoma_processor", "projection.sql")
@@ -68,22 +67,41 @@ class Processes:
         )
         return (notification,)
 
+    def note(self, event: AnyProcessEvent, after: ProcessState) -> dict[str, Any]:
+        """One line of a process's history. The document and the results are stored elsewhere."""
+        entry: dict[str, Any] = {
+            "type": event.type,
+            "at": event.at,
+            "status": int(after.status),
+            "step": after.step,
+        }
+        if isinstance(event, Outcome):
+            if event.step != after.step:
+                # The process has moved on, and its other fields are now the next step's.
+                return entry | {"step": event.step}
+            entry["error"], entry["due_at"] = after.error, after.due_at
+            if type(event) is SubProcessPostponed:
+                entry["reason"] = event.reason
+        elif after.status is Status.PARKED:
+            entry["error"] = after.error
+        if after.attempt:
+            entry["attempt"] = after.attempt
+        return entry
+
     async def load(self, db: Connection, keys: Sequence[str]) -> dict[str, ProcessState]:
         return _states(await db.fetch(SQL["load"], keys))
 
     async def load_active(self, db: Connection, partition: int) -> dict[str, ProcessState]:
         return _states(await db.fetch(SQL["load_active"], partition))
 
-    async def save(
-        self, db: Connection, changes: Mapping[int, Mapping[str, Change[AnyProcessEvent, ProcessState]]]
-    ) -> None:
+    async def save(self, db: Connection, changes: Mapping[int, Mapping[str, Change[ProcessState]]]) -> None:
         rows, history, new = [], [], []
         counts = Counter[tuple[int, str, int]]()
         for partition, changed in changes.items():
             for change in changed.values():
                 after = change.after
                 rows.append((*_plain_values(after), _json(after.steps), _json(after.results), partition))
-                history.append((after.id, after.revision, _json([_entry(*step) for step in change.steps])))
+                history.append((after.id, after.revision, _json(change.notes)))
                 counts[partition, after.type, after.status] += 1
                 if change.before:
                     counts[partition, after.type, change.before.status] -= 1
@@ -106,30 +124,15 @@ def _json(value: Any) -> str:
 
 def _states(rows: Iterable[Record]) -> dict[str, ProcessState]:
     states = {}
-    for row in rows:
-        state = ProcessState(*(row[field] for field in FIELDS))
-        state.id, state.status = str(row["id"]), Status(row["status"])
-        state.steps, state.results = tuple(from_json(row["steps"])), tuple(from_json(row["results"]))
+    for process_id, *plain, steps, results, _ in rows:
+        state = ProcessState(str(process_id), *plain)
+        state.status, state.steps, state.results = (
+            Status(state.status),
+            (*from_json(steps),),
+            (*from_json(results),),
+        )
         states[state.id] = state
     return states
-
-
-def _entry(event: AnyProcessEvent, after: ProcessState) -> dict[str, Any]:
-    """One line of a process's history. The document and the results are stored elsewhere."""
-    entry: dict[str, Any] = {"type": event.type, "at": event.at, "status": after.status.value}
-    if isinstance(event, Outcome):
-        entry["step"] = event.step
-        if isinstance(event, SubProcessPostponed):
-            entry["reason"] = event.reason
-    elif after.step:
-        entry["step"] = after.step
-    if after.attempt and not isinstance(event, SubProcessRouted) and entry.get("step") == after.step:
-        entry["attempt"] = after.attempt
-    if after.error and (isinstance(event, Outcome) or after.status is Status.PARKED):
-        entry["error"] = after.error
-    if after.due_at and isinstance(event, Outcome):
-        entry["due_at"] = after.due_at
-    return entry
 
 
 PROCESSES = Processes()

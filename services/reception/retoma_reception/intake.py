@@ -25,8 +25,8 @@ SQL = queries("retoma_reception", "intake.sql")
 MAX_QUEUED = 32 * 2**20
 # Seconds after which a caller gets 503, even if the commit may yet go through.
 PATIENCE = 10
-# A commit has a fixed cost. When this many requests share one, the next group is left to grow for a cycle.
-BUSY, BUSY_CYCLE = 8, 0.008
+# A commit has a fixed cost, so the next group is left to grow for this long for each request of the last.
+CYCLE_PER_REQUEST, MAX_CYCLE = 0.0005, 0.014
 
 
 @dataclass(slots=True)
@@ -100,8 +100,7 @@ class Intake:
                     stored.set_exception(unavailable("PostgreSQL"))
                 else:
                     stored.set_result(None)
-            if len(group) >= BUSY:
-                await asyncio.sleep(began + BUSY_CYCLE - time.monotonic())
+            await asyncio.sleep(began + min(len(group) * CYCLE_PER_REQUEST, MAX_CYCLE) - time.monotonic())
 
     async def _commit(self, submissions: Sequence[Submission]) -> None:
         db, topic = self._service.db, self._service.settings.topic("processes")
