@@ -13,7 +13,7 @@ from tests.chaos.schedule import schedule
 from tests.conftest import running_servers
 from tests.harness import Deployment
 
-SECONDS_PER_FAULT = 3.3
+SECONDS_PER_FAULT = 3.6
 
 
 def positive(text):
@@ -29,11 +29,11 @@ def main():
     parser.add_argument("--seed", type=int, default=1, help="decides the load and the schedule")
     parser.add_argument("--processes", type=positive, default=100_000, help="of three steps each")
     parser.add_argument("--deliveries", type=positive, default=32_000, help="asked for; some get superseded")
-    parser.add_argument("--faults", type=positive, default=100, help=f"one every {SECONDS_PER_FAULT} s")
+    parser.add_argument("--faults", type=positive, default=100, help=f"each adds {SECONDS_PER_FAULT} s")
     parser.add_argument("--brokers", type=int, choices=(1, 3), default=1, help="of Kafka")
     options = parser.parse_args()
     strikes = schedule(options.seed, options.faults, options.faults * SECONDS_PER_FAULT)
-    seconds, folder = strikes[-1].at + SECONDS_PER_FAULT, Path(tempfile.mkdtemp(prefix="retoma-chaos-"))
+    seconds, folder = strikes[-1].at + 10, Path(tempfile.mkdtemp(prefix="retoma-chaos-"))
     print(f"Seed {options.seed}: {options.faults} faults over {seconds:.0f} s. Logs: {folder}", flush=True)
     with (
         running_servers(folder / "servers", options.brokers) as servers,

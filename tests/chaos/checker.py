@@ -10,7 +10,7 @@ from collections import defaultdict
 from itertools import pairwise
 from typing import NamedTuple
 
-from tests.chaos.ledgers import STEPS
+from tests.chaos.ledgers import STEPS, UNASKED
 
 # The group's time-out, less the heartbeat interval that may have passed when a freeze begins.
 TIME_OUT = 5.5
@@ -30,14 +30,21 @@ class Violation(NamedTuple):
 def check(ledgers):
     return [
         *(Violation("bad reply", "reception", complaint) for complaint in ledgers.complaints),
-        *(
-            Violation("crash", fault.target, f"pid {fault.pid} failed unasked at {fault.ended:.3f}")
-            for fault in ledgers.faults
-            if fault.action == "crash"
-        ),
+        *check_programs(ledgers.faults),
         *check_processes(ledgers),
         *check_devices(ledgers),
     ]
+
+
+def check_programs(faults):
+    outages = [fault for fault in faults if fault.target in ("kafka", "postgres")]
+    for fault in faults:
+        if fault.action in UNASKED:
+            yield Violation(fault.action, fault.target, f"pid {fault.pid} had failed by {fault.ended:.3f}")
+        elif fault.action == "failed rebuild" and not any(
+            outage.began < fault.ended and fault.began < outage.ended + MARGIN for outage in outages
+        ):
+            yield Violation("crash", "rebuild", f"it failed at {fault.ended:.3f}, with both servers up")
 
 
 def check_devices(ledgers):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 STEPS = ("reserve", "invoice", "ship")
 SERVICES = ("reception", "processor", "contingency", "pendency")
 SERVERS = ("kafka", "postgres", "mosquitto")
+UNASKED = ("crash", "not ready")
 
 
 @dataclass(slots=True)
@@ -48,7 +49,7 @@ def result_of(process_id, step, attempt):
 class Fault:
     """It ends when its target is thawed, or answers again."""
 
-    # kill, freeze, restart, rebuild or failed rebuild; or crash, if the target ended unasked or badly.
+    # kill, freeze, restart, rebuild or failed rebuild; or one of UNASKED, which are violations.
     action: str
     target: str
     pid: int | None

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from itertools import pairwise
 
 from tests.chaos.checker import TIME_OUT
-from tests.chaos.ledgers import SERVERS
+from tests.chaos.ledgers import SERVERS, UNASKED
 
 EXAMPLES = 3
 
@@ -14,7 +14,7 @@ EXAMPLES = 3
 def report(run):
     ledgers, delivered = run.ledgers, len(set(run.deliveries_seen))
     endings = {n["process_id"]: n["type"] for n in ledgers.notifications if "process_id" in n}
-    faults = [fault for fault in ledgers.faults if fault.action != "crash"]
+    faults = [fault for fault in ledgers.faults if fault.action not in UNASKED]
     under_load = sum(fault.began < run.load_ended for fault in faults)
     healed = max(fault.ended for fault in faults)
     amid_faults = sum(attempt.began < healed for attempt in ledgers.attempts)

@@ -10,6 +10,8 @@ from retoma_cli.local.ports import is_listening
 from tests.chaos.ledgers import SERVERS, Fault
 from tests.harness import until
 
+READY_WITHIN = 45
+
 
 class Saboteur:
     """`services` has a child for each (name, copy). Each target gets a thread, so that faults overlap."""
@@ -32,10 +34,17 @@ class Saboteur:
             self._dismissed.set()
 
     def stop_services(self):
-        """After this no step can run, so their ledger is whole."""
+        """Each must have reconnected by now. Afterwards no step can run, so their ledger is whole."""
         services = [(name, child) for (name, _), child in self._children.items() if name not in SERVERS]
+        deadline = time.monotonic() + READY_WITHIN
         for name, child in services:
             self._revive(name, child)
+            while not child.is_ready():
+                if time.monotonic() > deadline:
+                    self._note("not ready", name, child.pid, time.time())
+                    break
+                time.sleep(0.1)
+        for _, child in services:
             child.terminate()
         for name, child in services:
             if child.wait(120) != 0:

@@ -8,11 +8,16 @@ from tests.chaos.ledgers import SERVERS, SERVICES
 
 COPIES = (1, 2)
 # The least and most seconds that a target stays down. The freezes lie on either side of the group's time-out.
-STRIKES = [("kill", 0, 8), ("restart", 0, 2), ("freeze", 0.5, 3), ("freeze", 8, 12)]
-# Each round deals every strike to every target, and to the processors three times.
-DECK = [*product([*SERVICES, *SERVERS, "processor", "processor"], STRIKES), ("rebuild", ("rebuild", 0, 0))]
+STRIKES = [("kill", 0, 4), ("restart", 0, 1), ("freeze", 0.5, 3), ("freeze", 7, 10)]
+# Each round deals every strike to every target, and more often to those that own partitions.
+TARGETS = [*SERVICES, *SERVERS, "pendency", "processor", "processor", "processor"]
+DECK = [*product(TARGETS, STRIKES), ("rebuild", ("rebuild", 0, 0))]
 # Roughly how long a target takes to stop and start. No other fault is planned for it meanwhile.
 RECOVERY = {"kafka": 12, "rebuild": 30}
+# Faults come in volleys, so many within so many seconds. Spread evenly, they would keep the system down
+# nearly all the time, and strike workers that hold nothing.
+VOLLEY, VOLLEY_SECONDS = 5, 4
+WARM_UP = 3
 
 
 class Strike(NamedTuple):
@@ -32,7 +37,7 @@ def schedule(seed, count, seconds):
         return [(target, copy) for copy in (chance.sample(COPIES, 2) if target in SERVICES else COPIES[:1])]
 
     for number in range(count):
-        due = (number + chance.random()) * seconds / count
+        due = WARM_UP + (number - number % VOLLEY) * seconds / count + chance.uniform(0, VOLLEY_SECONDS)
         deck = deck or chance.sample(DECK, len(DECK))
         choices = [(card, place) for card in deck for place in places(card[0])]
         card, place = min(choices, key=lambda choice: max(due, busy_until.get(choice[1], 0)))

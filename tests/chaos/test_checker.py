@@ -175,3 +175,10 @@ def test_a_device_holds_what_was_last_asked_for_and_nothing_else():
 
 def test_a_service_that_ends_unasked_and_a_bad_reply_are_violations():
     assert kinds(Ledgers(faults=[fault("crash", 1, 1)], complaints=["500"])) == ["bad reply", "crash"]
+    assert kinds(Ledgers(faults=[fault("not ready", 1, 1)])) == ["not ready"]
+
+
+def test_a_rebuild_may_fail_only_if_a_server_went_away_under_it():
+    failed = fault("failed rebuild", 10, 20, "rebuild", None)
+    assert kinds(Ledgers(faults=[failed, fault("kill", 15, 25, "postgres", 1)])) == []
+    assert kinds(Ledgers(faults=[failed, fault("kill", 21, 25, "postgres", 1)])) == ["crash"]

@@ -48,9 +48,9 @@ def _submission(chance, process_type, number):
         (seconds,) = chance.choices([0, chance.uniform(0, 0.2), chance.uniform(2, 8)], weights=[80, 18, 2])
         document[step] = {"seconds": round(seconds, 3)}
         if (luck := chance.random()) < 0.03:
-            document[step] |= {"outcome": "fail", "times": chance.randint(1, 2)}
+            document[step] = {"outcome": "fail", "times": chance.randint(1, 2)}
         elif luck < 0.05:
-            document[step] |= {"outcome": "wait", "times": chance.randint(1, 2), "after": 0.5}
+            document[step] = {"outcome": "wait", "times": chance.randint(1, 2), "after": 0.5}
     if (luck := chance.random()) < 0.005:
         document[chance.choice(STEPS)], ending = {"outcome": "reject"}, "rejected"
     elif luck < 0.008:
@@ -67,7 +67,7 @@ def changes(seed, deliveries):
             person = f"employee-{len(people)}"
         else:
             # Mostly someone recent, whose last change may still be on its way.
-            person = f"employee-{max(0, len(people) - 1 - int(chance.expovariate(0.1)))}"
+            person = f"employee-{max(0, len(people) - 1 - int(chance.expovariate(0.01)))}"
         planned.append(_change(chance, person, people.get(person, {})))
         people[person] = planned[-1].holdings
         deliveries -= planned[-1].deliveries
