@@ -20,7 +20,11 @@ TRY_AGAIN = {429, 502, 503, 504}
 
 
 class CallFailed(Exception):
-    """Reception refused the call, or never answered it."""
+    """The call was refused, or never reached reception."""
+
+
+class InDoubt(CallFailed):
+    """The call may have been carried out."""
 
 
 def find_reception(data: Path) -> tuple[str, str]:
@@ -63,6 +67,7 @@ class Api:
     ) -> dict[str, Any]:
         """Only for calls that are safe to repeat. Once one has run out of patience, the rest fail at once."""
         deadline, pause = time.monotonic() + self._patience, 0.1
+        failure = CallFailed
         while not self._given_up:
             # aiohttp warns of a large body unless it can send it in pieces.
             data = None if content is None else io.BytesIO(content)
@@ -73,12 +78,17 @@ class Api:
                     body = _json_object(await reply.read())
             except (aiohttp.ClientError, TimeoutError) as error:
                 trouble = str(error) or "no answer"
+                if not isinstance(error, aiohttp.ClientConnectorError):
+                    failure = InDoubt
             else:
                 if reply.status < 300 and body:
                     return body
                 trouble = str(body.get("detail") or f"{self._url} answered {reply.status} {reply.reason}")
+                # A commit that outlasts reception's patience gets 503, and may yet go through.
+                if reply.status >= 500:
+                    failure = InDoubt
                 if reply.status not in TRY_AGAIN:
-                    raise CallFailed(trouble)
+                    raise failure(trouble)
                 if (asked := reply.headers.get("Retry-After", "")).isdecimal():
                     pause = max(pause, float(asked))
             if (left := deadline - time.monotonic()) > 0:
@@ -86,7 +96,7 @@ class Api:
                 pause = min(pause * 2, 2)
             else:
                 self._given_up = f"gave up after {self._patience:g} s: {trouble}"
-        raise CallFailed(self._given_up)
+        raise failure(self._given_up)
 
 
 def _json_object(body: bytes) -> dict[str, Any]:

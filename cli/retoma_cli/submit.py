@@ -12,22 +12,29 @@ from typing import Any, NoReturn
 from urllib.parse import quote
 
 from retoma.errors import SetupError
-from retoma_cli.api import Api, CallFailed
+from retoma_cli.api import Api, CallFailed, InDoubt
 
 MEDIA_TYPES = {".xml": "application/xml", ".json": "application/json"}
 AT_ONCE = 16
 # Far above what reception accepts. It keeps a file named by mistake out of memory.
 LARGEST_FILE = 16 * 2**20
 UNFINISHED = {"waiting", "processing"}
+# In place of a state, for a file that may or may not have a process.
+UNCONFIRMED = "unconfirmed"
 
 
 def find_documents(paths: Iterable[Path]) -> list[Path]:
     """Each file once, however many of the paths lead to it."""
-    found: dict[Path, Path] = {}
+    found: dict[bytes, Path] = {}
     for path in paths:
         for file in _documents_under(path) if path.is_dir() else [path]:
-            found.setdefault(file.resolve(), file)
+            found.setdefault(_real_path(file), file)
     return list(found.values())
+
+
+def _real_path(file: Path) -> bytes:
+    # Path.resolve raises RuntimeError for a link that loops.
+    return os.path.realpath(bytes(file))
 
 
 def _documents_under(folder: Path) -> list[Path]:
@@ -92,7 +99,8 @@ class Submission:
                         raise CallFailed("the answer is not a process: check RETOMA_URL")
                 except (CallFailed, OSError) as error:
                     self._all_well = False
-                    self._print(file, self._unfinished.pop(file, {}) | {"error": str(error)})
+                    known = {"state": UNCONFIRMED} if isinstance(error, InDoubt) else {}
+                    self._print(file, self._unfinished.pop(file, known) | {"error": str(error)})
                 else:
                     self._note(file, process)
 
@@ -105,13 +113,17 @@ class Submission:
         if len(content) > LARGEST_FILE:
             raise CallFailed(f"the file is larger than {LARGEST_FILE >> 20} MB")
         # Two files with the same content are two documents, and so is a file that was edited.
-        return content, hashlib.sha256(self._salt + bytes(file.resolve()) + b"\0" + content).hexdigest()
+        return content, hashlib.sha256(self._salt + _real_path(file) + b"\0" + content).hexdigest()
 
     async def _send(self, file: Path) -> dict[str, Any]:
         content, key = await asyncio.to_thread(self._read, file)
         media_type = MEDIA_TYPES.get(file.suffix.lower(), "application/octet-stream")
         headers = {"Idempotency-Key": key, "Content-Type": media_type}
-        return await self._api.call("POST", self._path, content, headers)
+        try:
+            return await self._api.call("POST", self._path, content, headers)
+        except asyncio.CancelledError:
+            self._print(file, {"state": UNCONFIRMED, "error": "interrupted"})
+            raise
 
     async def _look(self, file: Path) -> dict[str, Any]:
         return await self._api.call("GET", f"/v1/processes/{self._unfinished[file]['id']}")
@@ -130,7 +142,8 @@ class Submission:
         if self._as_json:
             line = json.dumps({"file": str(file), **fields})
         else:
-            line = f"{file}: {fields['id']} {fields['state']}" if fields["id"] else f"{file}: not accepted"
+            status = " ".join(str(fields[name]) for name in ("id", "state") if fields[name])
+            line = f"{file}: {status or 'not accepted'}"
             if fields["error"]:
                 line += f": {fields['error']}"
             elif fields["result"] is not None:

@@ -1,11 +1,19 @@
+import asyncio
+import itertools
 import json
+import os
+import signal
 import threading
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from retoma_cli.submit import find_documents
-from tests.harness import run_cli
+from retoma_cli.api import Api
+from retoma_cli.local.child import Child
+from retoma_cli.local.service import RETOMA
+from retoma_cli.submit import Submission, find_documents
+from tests.harness import clean_environment, run_cli, until
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +72,8 @@ def test_a_refused_file_is_explained_and_does_not_hold_up_the_others(deployment,
     write(tmp_path / "good.json", name="good")
     write(tmp_path / "nameless.json")
     (tmp_path / "dangling.json").symlink_to("gone")
+    (tmp_path / "loop.json").symlink_to("loop.json")
+    write(tmp_path / "large.json", name="x" * 15 * 2**20)
     with (tmp_path / "huge.json").open("wb") as huge:
         huge.truncate(2**32)
     code, lines = submit(deployment, ".", cwd=tmp_path)
@@ -71,6 +81,8 @@ def test_a_refused_file_is_explained_and_does_not_hold_up_the_others(deployment,
     assert [file for file, line in lines.items() if line["id"]] == ["good.json"]
     assert "name" in lines["nameless.json"]["error"]
     assert "No such file" in lines["dangling.json"]["error"]
+    assert "symbolic links" in lines["loop.json"]["error"]
+    assert "larger than the limit" in lines["large.json"]["error"]
     assert "larger than" in lines["huge.json"]["error"]
 
 
@@ -98,25 +110,68 @@ def test_it_gives_up_on_a_reception_that_stays_away(deployment, tmp_path):
     code, lines = submit(deployment, tmp_path, "--patience", 1, env=away)
     assert code == 1
     assert [line["error"].partition(":")[0] for line in lines.values()] == ["gave up after 1 s"] * 100
+    assert {line["state"] for line in lines.values()} == {None}
 
 
-def test_it_repeats_the_same_request_while_reception_is_busy_or_away(tmp_path):
-    statuses, requests = [429, None, 503, 202], []
+@contextmanager
+def scripted(statuses):
+    """A reception that gives these statuses in turn, and hangs up for None. Gives its settings and calls."""
+    statuses, requests = iter(statuses), []
 
     class Scripted(BaseHTTPRequestHandler):
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"]))
             requests.append((self.headers["Idempotency-Key"], body))
-            if status := statuses.pop(0):
+            if status := next(statuses):
                 self.send_response(status)
                 self.end_headers()
                 self.wfile.write(b'{"id": "p1", "state": "waiting"}')
 
-    file = write(tmp_path / "a.json", name="x")
     with HTTPServer(("127.0.0.1", 0), Scripted) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        env = {"RETOMA_URL": f"http://127.0.0.1:{server.server_port}", "RETOMA_API_KEY": "key"}
-        done = run_cli("submit", "greeting", file, env=env)
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        yield {"RETOMA_URL": f"http://127.0.0.1:{server.server_port}", "RETOMA_API_KEY": "key"}, requests
         server.shutdown()
+
+
+def test_it_repeats_the_same_request_while_reception_is_busy_or_away(tmp_path):
+    file = write(tmp_path / "a.json", name="x")
+    with scripted([429, None, 503, 202]) as (env, requests):
+        done = run_cli("submit", "greeting", file, env=env)
     assert (done.returncode, done.stdout) == (0, f"{file}: p1 waiting\n")
     assert requests == [(requests[0][0], file.read_bytes())] * 4
+
+
+@pytest.mark.parametrize(
+    ("statuses", "patience", "told"),
+    [
+        ([None], 0, "unconfirmed"),
+        ([503], 0, "unconfirmed"),
+        ([500], 0, "unconfirmed"),
+        ([None, 401], 60, "unconfirmed"),
+        ([429], 0, "not accepted"),
+        ([429, 422], 60, "not accepted"),
+    ],
+)
+def test_a_file_that_may_have_a_process_is_never_called_not_accepted(
+    tmp_path, capsys, statuses, patience, told
+):
+    file = write(tmp_path / "a.json", name="x")
+    with scripted(statuses) as (env, _):
+        submission = Submission(Api(*env.values(), patience), "greeting", False, False, False)
+        assert not asyncio.run(submission.run([file]))
+    assert capsys.readouterr().out.startswith(f"{file}: {told}: ")
+
+
+def test_ctrl_c_names_the_files_that_were_on_their_way(tmp_path):
+    file = write(tmp_path / "a.json", name="x")
+    with scripted(itertools.repeat(None)) as (env, requests):
+        command = [*RETOMA, "submit", "greeting", file, "--patience", 600]
+        child = Child("submit", command, tmp_path / "log", clean_environment() | env)
+        child.start()
+        try:
+            until(lambda: requests)
+            os.kill(child.pid, signal.SIGINT)
+            assert child.wait() != 0
+        finally:
+            child.kill()
+    assert f"{file}: unconfirmed: interrupted\n" in child.output()
