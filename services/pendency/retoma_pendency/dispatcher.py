@@ -154,7 +154,8 @@ class Dispatcher:
 
     async def _scan(self, station: Station) -> None:
         station.begin_scan(time.monotonic())
-        limit = 2 * self._settings.window
+        # The first rows may be in the queues already, or sent since the table was written.
+        limit = 4 * self._settings.window
         async with self._service.db.acquire() as db:
             rows = await db.fetch(
                 SQL["owed"],

@@ -78,9 +78,7 @@ class Pendencies:
     async def load_active(self, db: Connection, partition: int) -> dict[Key, State]:
         return _gateways(await db.fetch(SQL["load_active"], partition))
 
-    async def save(
-        self, db: Connection, changes: Mapping[int, Mapping[Key, Change[State]]]
-    ) -> None:
+    async def save(self, db: Connection, changes: Mapping[int, Mapping[Key, Change[State]]]) -> None:
         rows = _Rows()
         for partition, changed in changes.items():
             for key, change in changed.items():
@@ -165,7 +163,7 @@ def _gateways(rows: Iterable[Record]) -> dict[Key, State]:
 
 
 def _count_of(entry: Entry) -> str:
-    return "overdue_removals" if entry.overdue else entry.stage.value
+    return "overdue_removals" if entry.overdue else entry.stage
 
 
 def _alert(event: RetriesExhausted | ErrorHandled, device: str, entry: Entry) -> PendencyNotification:

@@ -37,6 +37,9 @@ class Stage(StrEnum):
     RETIRED = "retired"
 
 
+_OPEN = (Stage.PENDING, Stage.GAVE_UP)
+
+
 class Entry(NamedTuple):
     """The latest version for one device. It outlives the pendency, so that no lower one is ever taken."""
 
@@ -65,7 +68,7 @@ class Entry(NamedTuple):
 
     @property
     def is_pendency(self) -> bool:
-        return self.stage is Stage.PENDING or self.stage is Stage.GAVE_UP
+        return self.stage in _OPEN
 
 
 class DeliveryKey(NamedTuple):

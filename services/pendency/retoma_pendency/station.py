@@ -95,11 +95,15 @@ class Station:
                     self.paces[entry.action].answered(key, result.device, now)
             return
         rearmed = {target.device for target in event.targets} if isinstance(event, PendencyRearmed) else ()
-        for pace in self.paces.values():
-            for device, entry in delivery.entries.items():
+        for device, entry in delivery.entries.items():
+            for pace in self.paces.values():
                 version = pace.awaited(key, device)
-                is_over = entry.stage is not Stage.PENDING or entry.overdue or device in rearmed
-                if version is not None and (is_over or version < entry.version):
+                if version is not None and (
+                    version < entry.version
+                    or entry.stage is not Stage.PENDING
+                    or entry.overdue
+                    or device in rearmed
+                ):
                     pace.forget(key, (device,))
 
     def next_sends(self, now: float) -> Iterator[Send]:
@@ -110,20 +114,15 @@ class Station:
             for key, delivery in list(queue.items()):
                 if (key, action) in self.claims:
                     continue
-                owed = {
-                    device: entry
-                    for device, entry in delivery.entries.items()
-                    if entry.action == action and gateway.owes(device, entry)
-                }
-                if not owed:
+                # Most of a queue has to wait, and one device is enough to tell.
+                if not any(_owed(gateway, delivery, action)):
                     del queue[key]
-                elif pace.allows(owed, now):
+                elif pace.allows(_owed(gateway, delivery, action), now):
                     del queue[key]
-                    pace.sent(key, ((device, entry.version) for device, entry in owed.items()), now)
+                    owed = [(device, delivery.entries[device]) for device in _owed(gateway, delivery, action)]
+                    pace.sent(key, ((device, entry.version) for device, entry in owed), now)
                     yield Send(
-                        key,
-                        action,
-                        [Attempt(device=d, version=e.version, turn=e.turn) for d, e in owed.items()],
+                        key, action, [Attempt(device=d, version=e.version, turn=e.turn) for d, e in owed]
                     )
 
     def note_backlog(self) -> None:
@@ -152,6 +151,9 @@ class Station:
             for action in self._owed_actions(delivery):
                 self._queues[action].setdefault(key, delivery)
 
-    def _owed_actions(self, delivery: Delivery) -> set[Action]:
-        gateway = self.state
-        return {entry.action for device, entry in delivery.entries.items() if gateway.owes(device, entry)}
+    def _owed_actions(self, delivery: Delivery) -> list[Action]:
+        return [action for action in ACTIONS if any(_owed(self.state, delivery, action))]
+
+
+def _owed(gateway: Gateway, delivery: Delivery, action: Action) -> Iterator[str]:
+    return (d for d, entry in delivery.entries.items() if entry.action == action and gateway.owes(d, entry))

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 from collections import defaultdict, deque
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from retoma.database import Connection
@@ -69,9 +69,8 @@ async def _store(db: Connection, group: Mapping[str, Upload]) -> list[PendencyCr
     enrolled = defaultdict[tuple[str, str], set[str]](set)
     for person, kind, device, _ in await db.fetch(SQL["enrolments"], list(group)):
         enrolled[person, kind].add(device)
-    gateways = await _gateways_of(
-        db, set[str]().union(*enrolled.values(), *(u.devices for u in group.values()))
-    )
+    devices = set[str]().union(*enrolled.values(), *(upload.devices for upload in group.values()))
+    gateways = {row["id"]: row["gateway"] for row in await db.fetch(SQL["gateways_of"], list(devices))}
     for upload in group.values():
         if unknown := upload.devices - gateways.keys():
             upload.outcome.set_exception(
@@ -87,7 +86,3 @@ async def _store(db: Connection, group: Mapping[str, Upload]) -> list[PendencyCr
             for device in sorted(before | wanted if is_new else before ^ wanted)
         ]
     return await place(db, placements)
-
-
-async def _gateways_of(db: Connection, devices: Collection[str]) -> dict[str, str]:
-    return {row["id"]: row["gateway"] for row in await db.fetch(SQL["gateways_of"], list(devices))}
