@@ -24,12 +24,13 @@ from retoma.service import AFTERMATH, Service
 from retoma_schemas.base import now
 from retoma_schemas.ownership import PartitionClaimed, PartitionReleased
 
-# Between writes. Under load it is longer, so that most rows are written once rather than at each stage.
-FLUSH_INTERVAL, BUSY_FLUSH_INTERVAL = 0.1, 0.3
-BUSY_UNWRITTEN = 2**17
+FLUSH_INTERVAL = 0.1
+# While each interval brings this many bytes of the log, a write is put off for up to so many of them. Most
+# rows are then written once, rather than at each stage.
+BUSY, MAX_PUT_OFF = 2**17, 7
 # Each batch has a fixed cost, here and in Kafka, so the next is left to grow for this long for each record
 # of the last. A lone process never waits, and under load batches become large.
-CYCLE_PER_RECORD, MAX_CYCLE = 0.00015, 0.03
+CYCLE_PER_RECORD, MAX_CYCLE = 0.00025, 0.03
 # Reading pauses when this much of the log is folded but not yet written.
 MAX_UNWRITTEN = 12 * 2**20
 
@@ -222,9 +223,11 @@ class Owner(Generic[K, E, S]):
 
     async def _flush_regularly(self) -> NoReturn:
         while True:
-            await asyncio.sleep(FLUSH_INTERVAL)
-            if self._unwritten > BUSY_UNWRITTEN:
-                await asyncio.sleep(BUSY_FLUSH_INTERVAL - FLUSH_INTERVAL)
+            for _ in range(1 + MAX_PUT_OFF):
+                before = self._unwritten
+                await asyncio.sleep(FLUSH_INTERVAL)
+                if self._unwritten - before < BUSY:
+                    break
             await self._flush(self._partitions.values())
 
     async def _flush(self, partitions: Collection[Partition[K, E, S]]) -> None:

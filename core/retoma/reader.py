@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Any, Self
 
-from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from retoma.errors import LostEvents, SetupError
 from retoma.log import client_config
@@ -118,12 +118,23 @@ class GroupReader(Reader):
                 on_revoke([p.partition for p in partitions], lost), loop
             ).result()
 
-        self._consumer.subscribe(
-            [topic],
-            on_assign=assigned,
-            on_revoke=lambda _, partitions: revoked(partitions, False),
-            on_lost=lambda _, partitions: revoked(partitions, True),
-        )
+        def join() -> None:
+            # A broker that has just started refuses a join while it loads its groups, and the client
+            # then waits 3 s. It repeats this query much sooner, so the answer tells when to join.
+            with contextlib.suppress(KafkaException):
+                self._consumer.committed([TopicPartition(topic, 0)], timeout=2)
+            self._consumer.subscribe(
+                [topic],
+                on_assign=assigned,
+                on_revoke=lambda _, partitions: revoked(partitions, False),
+                on_lost=lambda _, partitions: revoked(partitions, True),
+            )
+
+        self._joining = self._thread.submit(join)
+
+    def _poll(self) -> list[Message]:
+        self._joining.result()
+        return super()._poll()
 
     async def close(self) -> None:
         # An assignment may be waiting for PostgreSQL, on the thread that has to close the consumer.

@@ -1,11 +1,11 @@
 """Sends, from their claims to the record that the broker took them."""
 
 import asyncio
-import base64
 import math
 from collections.abc import Sequence
 from datetime import timedelta
 
+import pybase64
 import structlog
 from asyncpg import Record
 from prometheus_client import Counter
@@ -81,7 +81,7 @@ class Sender:
             action=claim.action,
             kind=key.kind,
             person=Person(id=key.person, name=wanted["name"]),
-            data=base64.b64encode(wanted["data"]).decode() if wanted["data"] else None,
+            data=pybase64.b64encode_as_string(wanted["data"]) if wanted["data"] else None,
             targets=[Target(device=target.device, version=target.version) for target in targets],
             expires_at=expires_at,
         ).encode()

@@ -73,7 +73,7 @@ class Submit:
     async def _one(self, process: Process, scope: Scope, receive: Receive) -> Response:
         headers = dict(scope["headers"])
         document = await _body(limited(receive, int(headers.get(b"content-length", 0)), MAX_DOCUMENT))
-        submission = await _checked(process, _key(headers), document)
+        submission = await _checked(self.intake.ids.draw(), process, _key(headers), document)
         await self.intake.store([submission])
         if submission.problem:
             raise submission.problem
@@ -105,7 +105,7 @@ class Submit:
                     key, document = _read_line(process, line)
                     if key is None and batch_key is not None:
                         key = f"{batch_key}#{number}"
-                    entries[number] = await _checked(process, key, document)
+                    entries[number] = await _checked(self.intake.ids.draw(), process, key, document)
                 except Problem as problem:
                     entries[number] = problem
         await self.intake.store([entry for entry in entries.values() if isinstance(entry, Submission)])
@@ -142,10 +142,10 @@ def _key(headers: Mapping[bytes, bytes]) -> str | None:
     return None if key is None else key.decode(errors="backslashreplace")
 
 
-async def _checked(process: Process, key: str | None, document: bytes) -> Submission:
+async def _checked(process_id: str, process: Process, key: str | None, document: bytes) -> Submission:
     if key is not None and not _KEY.fullmatch(key):
         raise Problem(400, "An idempotency key has 1 to 255 characters, none of them a control character.")
-    submission = Submission.of(process.name, key, document)
+    submission = Submission.of(process_id, process.name, key, document)
     try:
         if process.takes_json:
             process.read(document)

@@ -1,9 +1,9 @@
 """People, their templates, and the devices that each template belongs on."""
 
-import base64
 from datetime import datetime
 from typing import Annotated
 
+import pybase64
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
@@ -117,7 +117,7 @@ def router(pool: Pool, outbox: Outbox) -> APIRouter:
 def _decode(text: str) -> bytes:
     """Many tools wrap base64 in lines."""
     try:
-        data = base64.b64decode("".join(text.split()), validate=True)
+        data = pybase64.b64decode("".join(text.split()), validate=True)
     except ValueError as error:
         raise Problem(422, f"data: is not base64: {error}.") from None
     if not data:
