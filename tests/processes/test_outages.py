@@ -96,12 +96,10 @@ def test_a_log_that_lost_its_tail_is_refused_even_after_it_has_grown_again(deplo
     site = Site(deploy, RETOMA_PARTITIONS=1)
     site.reaches(site.submit(), "completed")
     site.services["processor"].stop()
-    lost = site.submit()
+    site.submit()
     site.sql("update positions set next_offset = next_offset + 3 where topic = 'processes'")
-    site.sql(
-        "insert into documents select gen_random_uuid(), type, null, body, now() from documents where id = $1",
-        lost,
-    )
+    # A document that was once projected, and of which the log now knows nothing.
+    site.sql("insert into documents values (gen_random_uuid(), 'scripted', null, '{}', now())")
     assert "Kafka has lost events" in refusal(site.deployment)
     site.submit_many(5)
     assert "Kafka has lost events" in refusal(site.deployment)
@@ -123,19 +121,12 @@ def test_a_claim_held_up_by_postgresql_does_not_make_its_step_stale(deploy):
     site = Site(deploy, RETOMA_STALE_AFTER=4, RETOMA_PARTITIONS=1)
     process = site.submit(first=["hold:one"], second=["hold:two"])
     site.begun("first")
+    blocked_loads = "select from pg_stat_activity where wait_event_type = 'Lock' and query like 'select *%'"
     with holding(site, "lock table processes"):
         site.submit()
-        site.until(
-            lambda: site.sql(
-                "select from pg_stat_activity where wait_event_type = 'Lock' and query like 'select * from proc%'"
-            )
-        )
+        site.until(lambda: site.sql(blocked_loads))
         site.open("one")
-        site.until(
-            lambda: site.sql(
-                "select from pg_stat_activity where wait_event_type = 'Lock' and now() - query_start > '5 s'"
-            )
-        )
+        site.until(lambda: site.sql(f"{blocked_loads} and now() - query_start > '5 s'"))
     site.until(lambda: "SubProcessDelayed" in site.history(process))
     site.open("two")
     site.counts_reach(completed=2)
