@@ -6,8 +6,13 @@ from uuid_utils import uuid7
 RUN = 32
 
 
+def any_id() -> str:
+    """For the lines of a batch, which should spread over all processors however few they are."""
+    return str(uuid7())
+
+
 class Ids:
-    """Draws ids so that those of one commit fall in few partitions, and partitions take turns.
+    """Draws ids for single submits, so that those of one commit fall in few partitions, which take turns.
 
     Kafka spends a request and a flush on each partition that an append touches. If `partitions` is not the
     topic's true count, only that saving is lost.
@@ -22,7 +27,7 @@ class Ids:
         self._left -= 1
         # With very many partitions the search would cost more than it saves.
         for _ in range(RUN):
-            if murmur2((drawn := str(uuid7())).encode(), self._partitions) == self._partition:
+            if murmur2((drawn := any_id()).encode(), self._partitions) == self._partition:
                 break
         return drawn
 

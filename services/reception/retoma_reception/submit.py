@@ -21,6 +21,7 @@ from retoma.outcomes import InvalidInput
 from retoma.status import ENDED
 from retoma_reception.endings import Endings
 from retoma_reception.gate import limited
+from retoma_reception.ids import any_id
 from retoma_reception.intake import Intake, Submission
 from retoma_reception.problems import Problem, problem_of
 from retoma_reception.views import ProcessView
@@ -105,7 +106,7 @@ class Submit:
                     key, document = _read_line(process, line)
                     if key is None and batch_key is not None:
                         key = f"{batch_key}#{number}"
-                    entries[number] = await _checked(self.intake.ids.draw(), process, key, document)
+                    entries[number] = await _checked(any_id(), process, key, document)
                 except Problem as problem:
                     entries[number] = problem
         await self.intake.store([entry for entry in entries.values() if isinstance(entry, Submission)])
