@@ -32,7 +32,7 @@ BUSY, MAX_PUT_OFF = 2**17, 7
 # of the last. A lone process never waits, and under load batches become large.
 CYCLE_PER_RECORD, MAX_CYCLE = 0.00025, 0.03
 # Reading pauses when this much of the log is folded but not yet written.
-MAX_UNWRITTEN = 12 * 2**20
+MAX_UNWRITTEN = 6 * 2**20
 
 RECORDS = Counter("retoma_records_folded", "Records read from the log and folded")
 logger = structlog.get_logger()

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NoReturn
 
+from uuid_utils import uuid7
+
 from retoma.database import UNAVAILABLE, queries
 from retoma.log import MAX_RECORD
 from retoma.service import Service
 from retoma.status import Status
 from retoma_reception import views
-from retoma_reception.ids import Ids
 from retoma_reception.problems import Problem, unavailable
 from retoma_schemas.base import now
 from retoma_schemas.processes import MAX_DOCUMENT, ProcessCreated
@@ -42,10 +43,10 @@ class Submission:
     problem: Problem | None = None
 
     @classmethod
-    def of(cls, process_id: str, process_type: str, key: str | None, document: bytes) -> "Submission":
+    def of(cls, process_type: str, key: str | None, document: bytes) -> "Submission":
         if len(document) > MAX_DOCUMENT:
             raise Problem(413, f"The document is larger than the limit of {MAX_DOCUMENT} bytes.")
-        at = now()
+        process_id, at = str(uuid7()), now()
         event = ProcessCreated.of(process_id, process_type, document, at).encode()
         if len(event) > MAX_RECORD:
             raise Problem(
@@ -58,7 +59,6 @@ class Intake:
     def __init__(self, service: Service, max_backlog: int) -> None:
         self._service, self._max_backlog = service, max_backlog
         self._queue: list[tuple[Sequence[Submission], asyncio.Future[None]]] = []
-        self.ids = Ids(service.settings.partitions)
         self._queued_bytes = 0
         self._arrived = asyncio.Event()
         self._backlog = Counter[str]()
@@ -88,7 +88,6 @@ class Intake:
             await self._arrived.wait()
             self._arrived.clear()
             group, self._queue, self._queued_bytes = self._queue, [], 0
-            self.ids.turn()
             began, failed = time.monotonic(), False
             try:
                 await self._commit([submission for submissions, _ in group for submission in submissions])

@@ -21,7 +21,6 @@ from retoma.outcomes import InvalidInput
 from retoma.status import ENDED
 from retoma_reception.endings import Endings
 from retoma_reception.gate import limited
-from retoma_reception.ids import any_id
 from retoma_reception.intake import Intake, Submission
 from retoma_reception.problems import Problem, problem_of
 from retoma_reception.views import ProcessView
@@ -74,7 +73,7 @@ class Submit:
     async def _one(self, process: Process, scope: Scope, receive: Receive) -> Response:
         headers = dict(scope["headers"])
         document = await _body(limited(receive, int(headers.get(b"content-length", 0)), MAX_DOCUMENT))
-        submission = await _checked(self.intake.ids.draw(), process, _key(headers), document)
+        submission = await _checked(process, _key(headers), document)
         await self.intake.store([submission])
         if submission.problem:
             raise submission.problem
@@ -106,7 +105,7 @@ class Submit:
                     key, document = _read_line(process, line)
                     if key is None and batch_key is not None:
                         key = f"{batch_key}#{number}"
-                    entries[number] = await _checked(any_id(), process, key, document)
+                    entries[number] = await _checked(process, key, document)
                 except Problem as problem:
                     entries[number] = problem
         await self.intake.store([entry for entry in entries.values() if isinstance(entry, Submission)])
@@ -143,10 +142,10 @@ def _key(headers: Mapping[bytes, bytes]) -> str | None:
     return None if key is None else key.decode(errors="backslashreplace")
 
 
-async def _checked(process_id: str, process: Process, key: str | None, document: bytes) -> Submission:
+async def _checked(process: Process, key: str | None, document: bytes) -> Submission:
     if key is not None and not _KEY.fullmatch(key):
         raise Problem(400, "An idempotency key has 1 to 255 characters, none of them a control character.")
-    submission = Submission.of(process_id, process.name, key, document)
+    submission = Submission.of(process.name, key, document)
     try:
         if process.takes_json:
             process.read(document)
