@@ -31,6 +31,7 @@ async def rebuild(
     fold, log, topic = Fold(projection), Log(settings), settings.topic(projection.name)
     async with connected(settings) as (db, topics), db.transaction():
         await topics.verify(db)
+        await db.execute(SQL["use_indexes"])
         numbers = [row["partition"] for row in await db.fetch(SQL["positions"], projection.name)]
         positions = await db.fetch(SQL["acquire"], projection.name, numbers, 0)
         ends = await topics.ends(projection.name, numbers)

@@ -28,3 +28,8 @@ select partition, epoch, next_offset from positions where topic = $1
 
 -- name: rewind
 update positions set next_offset = 0, owner = null, owner_epoch = 0 where topic = $1
+
+-- name: use_indexes
+-- Statistics do not follow a table that is emptied and refilled inside one transaction.
+set local enable_seqscan = off;
+set local jit = off
