@@ -91,8 +91,8 @@ def test_a_frozen_worker_that_wakes_after_a_takeover_changes_nothing(deploy):
     site.begun("second", 40)
     frozen.freeze()
     site.start("processor")
-    site.begun("third", 40)
-    site.counts_reach(waiting=40)
+    for process in processes:
+        site.reaches(process, "waiting", step="third", attempt=1)
     before = site.sql("select * from processes order by id")
     site.open("gate")
     frozen.thaw()
