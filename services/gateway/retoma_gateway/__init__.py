@@ -1,0 +1,1 @@
+"""The gateway: takes commands from MQTT to the terminals of one site."""
