@@ -2,6 +2,6 @@
 
 from retoma.context import Context
 from retoma.definition import Process
-from retoma.outcomes import InvalidInput, Park, Reject, RetryLater
+from retoma.outcomes import InvalidInput, Park, Reject, RetryLater, SignalTimeout
 
-__all__ = ["Context", "InvalidInput", "Park", "Process", "Reject", "RetryLater"]
+__all__ = ["Context", "InvalidInput", "Park", "Process", "Reject", "RetryLater", "SignalTimeout"]

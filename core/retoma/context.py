@@ -1,23 +1,37 @@
 """What a step is given."""
 
 import re
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
+from datetime import datetime, timedelta
 from typing import Any, Protocol, TypeVar, overload
 
 from pydantic import ValidationError
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
-from retoma.definition import Process
-from retoma.outcomes import Park
+from retoma.definition import Process, checked_label
+from retoma.engine.rules import ProcessState
+from retoma.outcomes import MAX_WAIT, AwaitSignal, Park, SignalTimeout
+from retoma.shared import Shared
 from retoma_schemas.base import explain, is_name
+from retoma_schemas.processes import NEVER
 
 Result = TypeVar("Result")
 
 
-class Files(Protocol):
-    def __call__(
-        self, process_type: str, name: str, media_type: str, body: bytes, replace: bool, /
-    ) -> Awaitable[None]: ...
+class Backend(Protocol):
+    """What a context reaches outside its process: PostgreSQL in the processor, memory in a test."""
+
+    shared: Shared
+
+    def now(self) -> datetime: ...
+
+    async def publish(
+        self, process_type: str, name: str, media_type: str, body: bytes, replace: bool
+    ) -> None: ...
+
+    async def published(self, process_type: str, name: str) -> bytes | None: ...
+
+    async def label(self, process_id: str, name: str, value: str) -> None: ...
 
 
 class Context:
@@ -27,21 +41,22 @@ class Context:
     def __init__(
         self,
         process: Process,
-        process_id: str,
+        state: ProcessState,
         document: bytes,
         steps: Sequence[str],
         results: Sequence[Any],
         attempt: int,
-        files: Files,
+        backend: Backend,
     ) -> None:
-        self.process_id = process_id
+        self.process_id = state.id
         self.document = document
         self.attempt = attempt
         self._process = process
         self._results = results
         self._steps = steps
         self._step = steps[len(results)]
-        self._files = files
+        self._state = state
+        self._backend = backend
         self._input: Any = None
 
     @property
@@ -56,6 +71,37 @@ class Context:
     def idempotency_key(self) -> str:
         """The same on every attempt of this step, and different for any other step or process."""
         return f"{self.process_id}:{self._step}"
+
+    @property
+    def created_at(self) -> datetime:
+        return self._state.created_at
+
+    @property
+    def shared(self) -> Shared:
+        """Durable values that every process and worker sees."""
+        return self._backend.shared
+
+    def now(self) -> datetime:
+        """The time in UTC, which a test can skip forward."""
+        return self._backend.now()
+
+    def signal(self, name: str, *, timeout: float | None = None) -> Any:
+        """The signal's payload. Until it comes, the attempt ends here and the process waits.
+
+        The step then runs again from its first line. `timeout` counts from its first wait for this name.
+        """
+        if not is_name(name) or not (timeout is None or 0 <= timeout <= MAX_WAIT):
+            raise Park(f"Cannot wait for a signal named {name!r} with a time-out of {timeout!r}: check both.")
+        now, signal = self.now(), self._state.signals.get(name)
+        until = self._state.waits.get(name) if self._state.step == self._step else None
+        # One that came too late stays too late, so that each attempt takes the same branch.
+        if signal and (until is None or signal.at <= until):
+            return from_json(to_json(signal.payload))
+        if until is None:
+            raise AwaitSignal(name, NEVER if timeout is None else now + timedelta(seconds=timeout))
+        if now < until and not signal:
+            raise AwaitSignal(name, until)
+        raise SignalTimeout(f"The signal {name!r} did not come in time.")
 
     @overload
     def result(self, step: Callable[["Context"], Coroutine[Any, Any, Result]]) -> Result: ...
@@ -80,4 +126,16 @@ class Context:
         """Stores a file, served at `GET /v1/{type}/{name}`. With `replace=False` an earlier one stays."""
         if not is_name(name) or not re.fullmatch(r"[!-~][ -~]{1,198}[!-~]", media_type):
             raise Park(f"Cannot publish a file named {name!r} as {media_type!r}: check both.")
-        await self._files(self._process.name, name, media_type, body, replace)
+        await self._backend.publish(self._process.name, name, media_type, body, replace)
+
+    async def published(self, name: str, process_type: str | None = None) -> bytes | None:
+        """A file that a process of this type, or of `process_type`, has published."""
+        return await self._backend.published(process_type or self._process.name, name)
+
+    async def label(self, name: str, value: str | int) -> None:
+        """Adds a label that the process can be searched by."""
+        try:
+            label = checked_label(name, value)
+        except ValueError as error:
+            raise Park(str(error)) from None
+        await self._backend.label(self.process_id, *label)

@@ -2,7 +2,7 @@
 
 import codecs
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, get_type_hints
@@ -11,14 +11,16 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import from_json
 
 from retoma.outcomes import MAX_WAIT, InvalidInput
-from retoma_schemas.base import MAX_STEPS, explain, is_name
+from retoma_schemas.base import MAX_STEPS, as_text, explain, is_name
 
 if TYPE_CHECKING:
     from retoma.context import Context
 
 DEFAULT_TIMEOUT = 60.0
+MAX_LABEL = 200
 
 StepFunction = TypeVar("StepFunction", bound=Callable[..., Any])
+Render = Callable[[bytes], bytes]
 
 
 @dataclass(frozen=True)
@@ -44,20 +46,35 @@ class Step:
             return TypeAdapter(Any)
 
 
+@dataclass(frozen=True)
+class Rendition:
+    function: Render
+    media_type: str
+
+
 class Process:
     """A process type.
 
     The document is JSON, checked with pydantic if `input` names a type. For any other format, `parse`
     turns the received bytes into `ctx.input`, and raises `InvalidInput` or `ValueError` for what it refuses.
+    `labels` takes the input, and gives the names and values that the process can be searched by.
     """
 
-    def __init__(self, name: str, *, input: Any = None, parse: Callable[[bytes], Any] | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        *,
+        input: Any = None,
+        parse: Callable[[bytes], Any] | None = None,
+        labels: Callable[[Any], Mapping[str, str | int | None]] | None = None,
+    ) -> None:
         if input is not None and parse is not None:
             raise ValueError(f"process {name!r}: give `input` or `parse`, not both")
         self.name = _checked_name("process type", name)
         self.steps: dict[str, Step] = {}
+        self.renditions: dict[str, Rendition] = {}
         self._model: TypeAdapter[Any] | None = None if input is None else TypeAdapter(input)
-        self._parse = parse
+        self._parse, self._labels = parse, labels
 
     @property
     def takes_json(self) -> bool:
@@ -79,6 +96,22 @@ class Process:
             return self._model.validate_json(text) if self._model else value
         except ValidationError as error:
             raise InvalidInput(explain(error)) from None
+
+    def admit(self, document: bytes) -> list[tuple[str, str]]:
+        """Checks a document as reception does, and gives its labels. Raises `InvalidInput`."""
+        value = self.read(document)
+        if self._labels is None:
+            return []
+        return [checked_label(name, text) for name, text in self._labels(value).items() if text is not None]
+
+    def rendition(self, name: str, *, media_type: str) -> Callable[[Render], Render]:
+        """Serves what the function makes of a published file, at `GET /v1/{type}/{file}/{name}`."""
+
+        def add(function: Render) -> Render:
+            self.renditions[_checked_name("rendition", name)] = Rendition(function, media_type)
+            return function
+
+        return add
 
     def step(
         self,
@@ -120,6 +153,10 @@ class Process:
             return function
 
         return add
+
+
+def checked_label(name: str, value: object) -> tuple[str, str]:
+    return _checked_name("label", name), as_text(str(value))[:MAX_LABEL]
 
 
 def _checked_name(what: str, name: str) -> str:

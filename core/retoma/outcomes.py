@@ -1,5 +1,7 @@
 """What a step, or a check of input, raises to say what should happen."""
 
+from datetime import datetime
+
 MAX_WAIT = 10 * 365 * 24 * 3600
 
 
@@ -25,6 +27,17 @@ class Park(Exception):
 
     def __init__(self, reason: str) -> None:
         super().__init__(reason)
+
+
+class SignalTimeout(Park):
+    """The signal did not come in time. Unless the step catches this, the process is parked."""
+
+
+class AwaitSignal(BaseException):
+    """Ends an attempt that needs a signal. Not an `Exception`, so that a step's own handler lets it pass."""
+
+    def __init__(self, name: str, until: datetime) -> None:
+        self.name, self.until = name, until
 
 
 class InvalidInput(Exception):

@@ -1,6 +1,7 @@
 """The events of `retoma.processes`, and the notifications that they lead to."""
 
 import base64
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -9,6 +10,12 @@ from retoma_schemas.base import MAX_STEPS, Count, Event, Moment, Name, Notificat
 
 MAX_DOCUMENT = 2**20
 MAX_RESULT = 2**20
+# Bytes of one signal's payload as JSON, and signals of different names that one process keeps.
+MAX_SIGNAL, MAX_SIGNALS = 2**16, 32
+# The end of a wait that has no time-out.
+NEVER = datetime(2999, 1, 1, tzinfo=UTC)
+# The process type that delivers notifications, and so must cause none.
+WEBHOOK = "retoma.webhook"
 
 ProcessId = Annotated[str, Field(pattern=r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")]
 # Seconds that a step declared, or None if it left the default.
@@ -31,9 +38,13 @@ class ProcessCreated(ProcessEvent):
     encoding: Literal["utf-8", "base64"]
     document: str
     size: Annotated[int, Field(ge=0, le=MAX_DOCUMENT)]
+    # The W3C traceparent of the request, if it was traced.
+    trace: Name | None = None
 
     @classmethod
-    def of(cls, process_id: str, process_type: str, document: bytes, at: Moment) -> "ProcessCreated":
+    def of(
+        cls, process_id: str, process_type: str, document: bytes, at: Moment, trace: str | None = None
+    ) -> "ProcessCreated":
         encoding: Literal["utf-8", "base64"]
         try:
             encoding, text = "utf-8", document.decode()
@@ -46,6 +57,7 @@ class ProcessCreated(ProcessEvent):
             encoding=encoding,
             document=text,
             size=len(document),
+            trace=trace,
         )
 
     def received(self) -> bytes:
@@ -112,6 +124,14 @@ class SubProcessPostponed(Outcome):
     until: Moment
 
 
+class SignalAwaited(Outcome):
+    """The step needs a signal. It runs again when that comes, or at `until`."""
+
+    type: Literal["SignalAwaited"] = "SignalAwaited"
+    name: Name
+    until: Moment
+
+
 class SubProcessRouted(Outcome):
     """The claim served only to compute the step's destination, and does not count as an attempt."""
 
@@ -153,11 +173,33 @@ class ProcessResumed(ProcessEvent):
     revision: Count
 
 
-class RetryRequested(ProcessEvent):
+class Request(ProcessEvent):
+    """What a caller asks of a process. The fold decides whether it is granted."""
+
+    # The name of the caller's API key.
+    by: Text | None = None
+
+
+class SignalSent(Request):
+    """The first of each name is kept, whether or not a step waits for it yet."""
+
+    type: Literal["SignalSent"] = "SignalSent"
+    name: Name
+    payload: Any = None
+
+
+class CloseRequested(Request):
+    """Ends a parked process as cancelled, even past its point of no return."""
+
+    type: Literal["CloseRequested"] = "CloseRequested"
+    reason: Text
+
+
+class RetryRequested(Request):
     type: Literal["RetryRequested"] = "RetryRequested"
 
 
-class CancelRequested(ProcessEvent):
+class CancelRequested(Request):
     """Describes the process, so that it counts even if it overtakes `ProcessCreated`."""
 
     type: Literal["CancelRequested"] = "CancelRequested"
@@ -180,6 +222,9 @@ AnyProcessEvent = (
     | ProcessResumed
     | RetryRequested
     | CancelRequested
+    | CloseRequested
+    | SignalAwaited
+    | SignalSent
 )
 
 

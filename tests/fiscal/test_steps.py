@@ -12,8 +12,10 @@ import pytest
 from pydantic_core import to_jsonable_python
 
 from retoma import Context, Park, RetryLater
+from retoma.engine.rules import ProcessState
 from retoma_fiscal import certificates, issuing
 from retoma_fiscal.client import Unreachable
+from retoma_schemas.base import now
 from retoma_simulators.sefaz import invoices, pki
 from tests.fiscal.support import numbers
 from tests.harness import until
@@ -32,7 +34,15 @@ class Run:
     def start(self, name, attempt=1):
         names = list(self.nfe.steps)
         earlier = [self.results[step] for step in names[: names.index(name)]]
-        context = Context(self.nfe, "process-1", self.document, names, earlier, attempt, None)
+        context = Context(
+            self.nfe,
+            ProcessState("process-1", "nfe", now(), now()),
+            self.document,
+            names,
+            earlier,
+            attempt,
+            None,
+        )
         return self.nfe.steps[name].function(context)
 
     def step(self, name, attempt=1):

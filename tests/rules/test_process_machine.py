@@ -6,9 +6,9 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
+from retoma.engine.rules import evolve
 from retoma.status import ENDED, Status
 from retoma_processor.projection import PROCESSES
-from retoma_processor.rules import evolve
 from tests.rules import test_process_rules as made
 
 STEPS = ("one", "two", "three")

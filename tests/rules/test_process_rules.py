@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from retoma.engine.rules import evolve
 from retoma.status import Status
-from retoma_processor.rules import evolve
 from retoma_schemas import processes as events
 
 ID = "00000000-0000-7000-8000-000000000001"

@@ -6,11 +6,12 @@ from types import SimpleNamespace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from retoma.engine.endings import back_off
+from retoma.engine.needs import ALONE, Needs
 from retoma_contingency.outages import RAMP, Calls, Outage, judge
-from retoma_processor.endings import back_off
 from retoma_processor.lanes import Lanes, Waiter
 from retoma_processor.limits import fair_shares
-from retoma_processor.pool import ALONE, Needs, Pool
+from retoma_processor.pool import Pool
 from retoma_schemas.base import now
 
 

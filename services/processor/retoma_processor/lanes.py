@@ -7,9 +7,10 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
+from retoma.engine.needs import ALONE, Needs
+from retoma.engine.rules import ProcessState
 from retoma.fold import Partition
-from retoma_processor.pool import ALONE, Needs, Pool, Slot
-from retoma_processor.rules import ProcessState
+from retoma_processor.pool import Pool, Slot
 from retoma_schemas.processes import AnyProcessEvent
 
 ProcessPartition: TypeAlias = Partition[str, AnyProcessEvent, ProcessState]

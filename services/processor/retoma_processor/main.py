@@ -1,12 +1,10 @@
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 from retoma.apps import load_process_types
+from retoma.engine.attempt import Steps
 from retoma.owner import Owner
 from retoma.service import Service
 from retoma.settings import load
-from retoma_processor import store
-from retoma_processor.attempt import Steps
 from retoma_processor.lanes import Lanes
 from retoma_processor.leases import Leases
 from retoma_processor.limits import Permits
@@ -14,6 +12,7 @@ from retoma_processor.pool import Pool
 from retoma_processor.projection import PROCESSES
 from retoma_processor.runner import Runner
 from retoma_processor.settings import ProcessorSettings
+from retoma_processor.store import Store
 from retoma_processor.tallies import Tallies
 
 
@@ -21,7 +20,7 @@ async def serve(port: int) -> None:
     settings = load(ProcessorSettings)
     types = load_process_types(settings.app)
     service = await Service.open(settings)
-    steps = Steps(types, partial(store.publish, service.db), ThreadPoolExecutor(settings.threads, "step"))
+    steps = Steps(types, Store(service.db), ThreadPoolExecutor(settings.threads, "step"))
     permits = {destination: Permits(limit) for destination, limit in settings.destinations.items()}
     pool, lanes = Pool(settings.pool_size, settings.pool_bytes, settings.threads, permits), Lanes()
     tallies = Tallies(service.log, settings.topic("tallies"))

@@ -3,29 +3,13 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
+from retoma.engine.needs import ALONE, COMPANY, Needs
 from retoma_processor.limits import Permits
 
 # A destination may hold this many times the slots that are still free. One alone gets four fifths of
 # the pool, and however many hang, some is left for the rest.
 GREED = 4
-# A process whose workers keep dying runs beside fewer and fewer like it, and at last alone. That finds
-# the one at fault in five crashes, without making all its neighbours queue up.
-COMPANY = {2: 64, 3: 8}
-ALONE = 4
-
-
-class Needs(NamedTuple):
-    """What one step takes, beyond its process's place in the pool."""
-
-    destination: str
-    thread: bool
-    crashes: int
-
-    @classmethod
-    def of(cls, destination: str, thread: bool, crashes: int) -> "Needs":
-        return cls(destination, thread, min(crashes, ALONE) if crashes >= min(COMPANY) else 0)
 
 
 @dataclass(slots=True)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from operator import attrgetter
 from typing import Annotated, Any
 
@@ -10,15 +11,21 @@ from pydantic import Field, TypeAdapter
 from pydantic_core import from_json, to_json
 
 from retoma.database import Connection, queries
+from retoma.engine.rules import FIELDS, ProcessState, Signal, evolve
 from retoma.projection import Change
 from retoma.status import Status
-from retoma_processor.rules import FIELDS, ProcessState, evolve
 from retoma_schemas.base import Notification
 from retoma_schemas.ownership import PartitionClaimed, PartitionReleased
 from retoma_schemas.processes import (
+    MAX_SIGNAL,
+    WEBHOOK,
     AnyProcessEvent,
+    CloseRequested,
     Outcome,
     ProcessNotification,
+    Request,
+    SignalAwaited,
+    SignalSent,
     SubProcessPostponed,
 )
 
@@ -26,6 +33,7 @@ SQL = queries("retoma_processor", "projection.sql")
 AnyRecord = AnyProcessEvent | PartitionClaimed | PartitionReleased
 _RECORD: TypeAdapter[AnyRecord] = TypeAdapter(Annotated[AnyRecord, Field(discriminator="type")])
 _plain_values = attrgetter(*FIELDS[: FIELDS.index("steps")])
+_SIGNALS, _WAITS = TypeAdapter(dict[str, Signal]), TypeAdapter(dict[str, datetime])
 _NOTIFIED: dict[Status, Any] = {
     status: f"process_{status.state}"
     for status in (Status.COMPLETED, Status.REJECTED, Status.PARKED, Status.CANCELLED)
@@ -46,12 +54,16 @@ class Processes:
         return state.status is Status.PROCESSING or state.is_ready
 
     def size_of(self, state: ProcessState) -> int:
-        return state.size if state.results else 0
+        return (state.size if state.results else 0) + len(state.signals) * MAX_SIGNAL
 
     def notifications(
         self, before: ProcessState | None, event: AnyProcessEvent, after: ProcessState
     ) -> Iterable[Notification]:
-        if after.status not in _NOTIFIED:
+        if (
+            after.status not in _NOTIFIED
+            or after.type == WEBHOOK
+            or (before and before.status is after.status)
+        ):
             return ()
         notification = ProcessNotification(
             type=_NOTIFIED[after.status],
@@ -82,6 +94,14 @@ class Processes:
             entry["error"], entry["due_at"] = after.error, after.due_at
             if type(event) is SubProcessPostponed:
                 entry["reason"] = event.reason
+            elif type(event) is SignalAwaited:
+                entry["signal"] = event.name
+        elif isinstance(event, Request):
+            entry["by"] = event.by
+            if type(event) is CloseRequested:
+                entry["reason"] = event.reason
+            elif type(event) is SignalSent:
+                entry["signal"] = event.name
         elif after.status is Status.PARKED:
             entry["error"] = after.error
         if after.attempt:
@@ -100,7 +120,7 @@ class Processes:
         for partition, changed in changes.items():
             for change in changed.values():
                 after = change.after
-                rows.append((*_plain_values(after), _json(after.steps), _json(after.results), partition))
+                rows.append(_row(after, partition))
                 history.append((after.id, after.revision, _json(change.notes)))
                 counts[partition, after.type, after.status] += 1
                 if change.before:
@@ -122,10 +142,28 @@ def _json(value: Any) -> str:
     return to_json(value, inf_nan_mode="null").decode()
 
 
+def _row(state: ProcessState, partition: int) -> tuple[Any, ...]:
+    return (
+        *_plain_values(state),
+        _json(state.steps),
+        _json(state.results),
+        partition,
+        state.awaiting,
+        state.trace,
+        _json(state.signals) if state.signals else None,
+        _json(state.waits) if state.waits else None,
+    )
+
+
 def _states(rows: Iterable[Record]) -> dict[str, ProcessState]:
     states = {}
-    for process_id, *plain, steps, results, _ in rows:
+    for process_id, *plain, steps, results, _, awaiting, trace, signals, waits in rows:
         state = ProcessState(str(process_id), *plain)
+        state.awaiting, state.trace = awaiting, trace
+        if signals:
+            state.signals = _SIGNALS.validate_json(signals)
+        if waits:
+            state.waits = _WAITS.validate_json(waits)
         state.status, state.steps, state.results = (
             Status(state.status),
             (*from_json(steps),),

@@ -10,17 +10,18 @@ from datetime import timedelta
 from typing import Any, NoReturn
 
 from retoma.database import persevere
+from retoma.engine.attempt import Attempt, Steps
+from retoma.engine.endings import MAX_PROCESS_SIZE, outcome_of
+from retoma.engine.needs import ALONE
+from retoma.engine.rules import ProcessState
 from retoma.fold import Accepted
 from retoma.outcomes import Park
 from retoma.service import Service
 from retoma.status import Status
 from retoma_processor import store
-from retoma_processor.attempt import Attempt, Steps
-from retoma_processor.endings import MAX_PROCESS_SIZE, outcome_of
 from retoma_processor.lanes import Lanes, ProcessPartition, Waiter
 from retoma_processor.orphans import RESEND_AFTER, Orphans
-from retoma_processor.pool import ALONE, Pool, Slot
-from retoma_processor.rules import ProcessState
+from retoma_processor.pool import Pool, Slot
 from retoma_processor.tallies import Tallies
 from retoma_schemas.base import now
 from retoma_schemas.processes import (
@@ -283,7 +284,7 @@ class Runner:
             return
         if fault is not None:
             self.pool.leave_step(run.slot)
-            outcome = outcome_of(fault, attempt.step, state)
+            outcome = outcome_of(fault, attempt.step, state, now())
         else:
             outcome = self._completed(run, result, size)
         self.tallies.add(state, outcome, fault)

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 
 from retoma.database import Pool, queries
+from retoma.shared import Shared
+from retoma_processor.records import PostgresRecords
+from retoma_schemas.base import now
 
 SQL = queries("retoma_processor", "store.sql")
 
@@ -11,7 +14,23 @@ async def documents(db: Pool, ids: Sequence[str]) -> dict[str, bytes]:
     return {str(row["id"]): row["body"] for row in await db.fetch(SQL["documents"], ids)}
 
 
-async def publish(
-    db: Pool, process_type: str, name: str, media_type: str, body: bytes, replace: bool
-) -> None:
-    await db.execute(SQL["publish"], process_type, name, media_type, body, replace)
+class Store:
+    """The backend of every step's context."""
+
+    now = staticmethod(now)
+
+    def __init__(self, db: Pool) -> None:
+        self._db = db
+        self.shared = Shared(PostgresRecords(db))
+
+    async def publish(
+        self, process_type: str, name: str, media_type: str, body: bytes, replace: bool
+    ) -> None:
+        await self._db.execute(SQL["publish"], process_type, name, media_type, body, replace)
+
+    async def published(self, process_type: str, name: str) -> bytes | None:
+        body: bytes | None = await self._db.fetchval(SQL["published"], process_type, name)
+        return body
+
+    async def label(self, process_id: str, name: str, value: str) -> None:
+        await self._db.execute(SQL["label"], value, name, process_id)

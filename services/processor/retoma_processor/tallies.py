@@ -7,8 +7,8 @@ from typing import NoReturn
 import prometheus_client
 import structlog
 
+from retoma.engine.rules import ProcessState
 from retoma.log import Log
-from retoma_processor.rules import ProcessState
 from retoma_schemas.base import now
 from retoma_schemas.destinations import DestinationTally
 from retoma_schemas.processes import (

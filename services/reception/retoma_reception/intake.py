@@ -39,6 +39,7 @@ class Submission:
     document: bytes
     at: datetime
     event: bytes
+    labels: Sequence[tuple[str, str]] = ()
     is_repeat: bool = False
     problem: Problem | None = None
 
@@ -53,6 +54,13 @@ class Submission:
                 413, "The document is too large for the log once its control characters are escaped."
             )
         return cls(process_id, process_type, key, document, at, event)
+
+
+async def announce_first(service: Service, process_id: str) -> None:
+    """The fold drops a signal that overtakes its `ProcessCreated`, and ignores a second copy of that."""
+    if row := await service.db.fetchrow(SQL["unannounced"], process_id):
+        created = ProcessCreated.of(process_id, row["type"], row["body"], row["received_at"])
+        await service.log.confirm(service.settings.topic("processes"), created)
 
 
 class Intake:
@@ -105,7 +113,8 @@ class Intake:
     async def _commit(self, submissions: Sequence[Submission]) -> None:
         db, topic = self._service.db, self._service.settings.topic("processes")
         rows = [(s.id, s.type, s.key, s.document, s.at) for s in submissions if not s.problem]
-        taken = set(await db.fetchval(SQL["store"], rows)) if rows else set()
+        labels = [(value, name, s.id) for s in submissions for name, value in s.labels]
+        taken = set(await db.fetchval(SQL["store"], rows, labels)) if rows else set()
         repeats = []
         for submission in submissions:
             if submission.key is not None and (submission.problem or submission.id in taken):

@@ -9,6 +9,8 @@ with offered as (
     returning id, type, received_at
 ), queued as (
     insert into intake select * from stored
+), labelled as (
+    insert into labels select label.* from unnest($2::labels[]) as label where process_id in (select id from stored)
 )
 select array(select id::text from (select id from offered where key is not null except select id from stored) as taken)
 
@@ -16,3 +18,6 @@ select array(select id::text from (select id from offered where key is not null 
 select asked.place, documents.id, documents.body = asked.body as same
 from unnest($1::text[], $2::text[], $3::bytea[]) with ordinality as asked (type, key, body, place)
 join documents on documents.type = asked.type and documents.idempotency_key = asked.key collate "C"
+
+-- name: unannounced
+select documents.* from intake join documents using (id) where id = $1

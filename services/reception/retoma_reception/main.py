@@ -5,7 +5,7 @@ from retoma.errors import SetupError
 from retoma.service import Service
 from retoma.settings import load
 from retoma.web import health_routes
-from retoma_reception import access, overview, processes
+from retoma_reception import access, files, overview, processes
 from retoma_reception.endings import Endings
 from retoma_reception.gate import Gate, lenient
 from retoma_reception.intake import Intake
@@ -32,7 +32,7 @@ async def serve(port: int) -> None:
         processes.router(service, types, endings),
         access.router(service),
         overview.router(service.db),
-        *(overview.files_router(service.db, name) for name in types),
+        *(files.router(service.db, process) for process in types.values()),
     ):
         app.include_router(router, prefix="/v1")
     answer_with_problems(app)

@@ -1,9 +1,9 @@
-"""The routes about the installation as a whole, and the files that steps have published."""
+"""The routes about the installation as a whole."""
 
 from datetime import datetime
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query
 from pydantic import BaseModel
 
 from retoma import set_aside
@@ -12,9 +12,6 @@ from retoma.status import Status
 from retoma_reception import views
 from retoma_reception.access import pendency_counts
 from retoma_reception.paging import Limit, Page, page
-from retoma_reception.problems import Problem
-from retoma_reception.processes import INERT
-from retoma_schemas.base import Name
 
 LAST_ROW = 2**63 - 1
 
@@ -59,18 +56,5 @@ def router(db: Pool) -> APIRouter:
             for row in await db.fetch(set_aside.SQL["list"], cursor, limit + 1)
         ]
         return page(items, limit, lambda item: item.id)
-
-    return routes
-
-
-def files_router(db: Pool, process_type: str) -> APIRouter:
-    routes = APIRouter(prefix=f"/{process_type}")
-
-    @routes.get("/{name}")
-    async def get_file(name: Name) -> Response:
-        row = await db.fetchrow(views.SQL["file"], process_type, name)
-        if row is None:
-            raise Problem(404, f"No process of type {process_type!r} has published {name!r}.")
-        return Response(row["body"], headers=INERT, media_type=row["media_type"])
 
     return routes

@@ -148,9 +148,9 @@ async def _checked(process: Process, key: str | None, document: bytes) -> Submis
     submission = Submission.of(process.name, key, document)
     try:
         if process.takes_json:
-            process.read(document)
+            submission.labels = process.admit(document)
         else:
-            await asyncio.to_thread(process.read, document)
+            submission.labels = await asyncio.to_thread(process.admit, document)
     except InvalidInput as error:
         raise Problem(422, str(error)) from None
     except Exception as error:

@@ -1,14 +1,17 @@
 """The life of a process, as a pure fold of its events."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from operator import attrgetter
-from typing import Any, assert_never
+from typing import Any, NamedTuple, assert_never
 
 from retoma.status import ENDED, Status
 from retoma_schemas.processes import (
+    MAX_SIGNALS,
     AnyProcessEvent,
     CancelRequested,
+    CloseRequested,
     Outcome,
     ProcessCreated,
     ProcessDeferred,
@@ -18,6 +21,8 @@ from retoma_schemas.processes import (
     ProcessResumed,
     ProcessStarted,
     RetryRequested,
+    SignalAwaited,
+    SignalSent,
     SubProcessCompleted,
     SubProcessDelayed,
     SubProcessFailed,
@@ -31,9 +36,14 @@ STALE = "The attempt gave no outcome in time."
 KILLS_ITS_WORKER = "The worker died while running this process and nothing else, after dying with it before."
 
 
+class Signal(NamedTuple):
+    at: datetime
+    payload: Any
+
+
 @dataclass(slots=True)
 class ProcessState:
-    """Never changed once `evolve` has returned it. The fields are the columns of `processes`, in order."""
+    """Never changed once `evolve` has returned it. Each field is a column of `processes`."""
 
     id: str
     type: str
@@ -62,6 +72,11 @@ class ProcessState:
     steps: tuple[str, ...] = ()
     # One for each completed step, so their number is also the index of the current one.
     results: tuple[Any, ...] = ()
+    awaiting: str | None = None
+    trace: str | None = None
+    signals: Mapping[str, Signal] = field(default_factory=dict)
+    # When the current step stops waiting for each signal that it has asked for.
+    waits: Mapping[str, datetime] = field(default_factory=dict)
 
     @property
     def is_ready(self) -> bool:
@@ -90,7 +105,14 @@ def _begin(event: AnyProcessEvent) -> ProcessState | None:
     if isinstance(event, ProcessCreated):
         due_at = event.at + HEAD_START
         return ProcessState(
-            event.process_id, event.process_type, event.at, event.at, event.size, revision=1, due_at=due_at
+            event.process_id,
+            event.process_type,
+            event.at,
+            event.at,
+            event.size,
+            revision=1,
+            due_at=due_at,
+            trace=event.trace,
         )
     if isinstance(event, CancelRequested):
         return ProcessState(
@@ -132,6 +154,10 @@ def _accepts(state: ProcessState, event: AnyProcessEvent, owner: str | None) -> 
             return not running and not state.is_ready
         case CancelRequested():
             return state.cancellable and not state.cancel_requested
+        case CloseRequested():
+            return state.status is Status.PARKED
+        case SignalSent():
+            return event.name not in state.signals and len(state.signals) < MAX_SIGNALS
         case ProcessCreated():
             return False
         case _:
@@ -154,6 +180,19 @@ def _apply(state: ProcessState, event: AnyProcessEvent, owner: str | None) -> No
         case SubProcessPostponed():
             state.error, state.crashes = None, 0
             _stop(state, Status.WAITING, event.until)
+        case SignalAwaited():
+            state.error, state.crashes = None, 0
+            state.waits = {**state.waits, event.name: event.until}
+            # It may have come while the step ran.
+            _stop(state, Status.WAITING, None if event.name in state.signals else event.until)
+            state.awaiting = event.name if state.due_at else None
+        case SignalSent():
+            state.signals = {**state.signals, event.name: Signal(event.at, event.payload)}
+            if state.awaiting == event.name:
+                _stop(state, Status.WAITING)
+        case CloseRequested():
+            state.error = event.reason
+            _stop(state, Status.CANCELLED)
         case SubProcessRouted():
             state.destination = event.destination
             state.attempt -= 1
@@ -181,6 +220,9 @@ def _apply(state: ProcessState, event: AnyProcessEvent, owner: str | None) -> No
             state.due_at = event.until
         case RetryRequested():
             state.failures = 0
+            # A process that was parked by a time-out waits anew, and takes a signal that came late.
+            if state.status is Status.PARKED:
+                state.waits = {}
             _stop(state, Status.WAITING)
         case CancelRequested():
             state.cancel_requested = True
@@ -197,6 +239,8 @@ def _complete_step(state: ProcessState, event: SubProcessCompleted, owner: str |
     state.results += (event.result,)
     state.size += event.size
     state.error, state.failures, state.crashes = None, 0, 0
+    if state.waits:
+        state.waits = {}
     if len(state.results) == len(state.steps):
         _stop(state, Status.COMPLETED)
         return
@@ -212,6 +256,7 @@ def _complete_step(state: ProcessState, event: SubProcessCompleted, owner: str |
 
 def _claim(state: ProcessState, event: ProcessStarted | SubProcessCompleted) -> None:
     state.status, state.due_at, state.alone = Status.PROCESSING, None, False
+    state.awaiting = None
     state.claim += 1
     state.attempt += 1
     state.worker, state.started_at, state.timeout = event.worker, event.at, event.timeout
@@ -223,4 +268,4 @@ def _stop(state: ProcessState, status: Status, due_at: datetime | None = None) -
     if state.cancel_requested and status not in ENDED:
         status, due_at = Status.CANCELLED, None
     state.status, state.due_at, state.alone = status, due_at, False
-    state.worker = state.started_at = state.timeout = None
+    state.worker = state.started_at = state.timeout = state.awaiting = None

@@ -1,20 +1,21 @@
 """What a step's result or exception means, as the event that ends its attempt. No I/O."""
 
 import random
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from pydantic_core import from_json, to_json
 
 from retoma.definition import Step
-from retoma.outcomes import MAX_WAIT, Park, Reject, RetryLater
-from retoma_processor.rules import ProcessState
-from retoma_schemas.base import as_text, now
+from retoma.engine.rules import ProcessState
+from retoma.outcomes import MAX_WAIT, AwaitSignal, Park, Reject, RetryLater
+from retoma_schemas.base import as_text
 from retoma_schemas.processes import (
     MAX_RESULT,
     Outcome,
     ProcessParked,
     ProcessRejected,
+    SignalAwaited,
     SubProcessFailed,
     SubProcessPostponed,
     SubProcessRouted,
@@ -45,8 +46,7 @@ def storable(result: Any, room: int) -> tuple[Any, int]:
     return value, len(text)
 
 
-def outcome_of(fault: BaseException, step: Step | None, state: ProcessState) -> Outcome:
-    at = now()
+def outcome_of(fault: BaseException, step: Step | None, state: ProcessState, at: datetime) -> Outcome:
     claim: dict[str, Any] = {
         "at": at,
         "process_id": state.id,
@@ -57,6 +57,8 @@ def outcome_of(fault: BaseException, step: Step | None, state: ProcessState) -> 
     match fault:
         case Routed():
             return SubProcessRouted(**claim, destination=fault.destination)
+        case AwaitSignal():
+            return SignalAwaited(**claim, name=fault.name, until=fault.until)
         # A subclass may not have called its constructor.
         case RetryLater(after=float() | int() as after) if 0 <= after <= MAX_WAIT:
             return SubProcessPostponed(**claim, reason=describe(fault), until=at + timedelta(seconds=after))

@@ -9,13 +9,13 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import Any
 
-from retoma.context import Context, Files
+from retoma.context import Backend, Context
 from retoma.definition import DEFAULT_TIMEOUT, Process, Step
+from retoma.engine.deadlines import Deadlines, Overdue
+from retoma.engine.endings import Routed, storable
+from retoma.engine.needs import Needs
+from retoma.engine.rules import ProcessState
 from retoma.outcomes import Park
-from retoma_processor.deadlines import Deadlines, Overdue
-from retoma_processor.endings import Routed, storable
-from retoma_processor.pool import Needs
-from retoma_processor.rules import ProcessState
 from retoma_schemas.base import is_name
 
 
@@ -46,7 +46,7 @@ class Steps:
     """The code that is deployed here."""
 
     types: Mapping[str, Process]
-    files: Files
+    backend: Backend
     threads: Executor
     deadlines: Deadlines = field(default_factory=Deadlines)
 
@@ -102,7 +102,7 @@ class Steps:
         )
         if document is None:
             return Attempt(needs, fault=Park("The document is not in the database."))
-        context = Context(process, state.id, document, names, results, number, self.files)
+        context = Context(process, state, document, names, results, number, self.backend)
         return Attempt(needs, step, context, routes=computed and not needs.destination)
 
     def _routed(self, attempt: Attempt) -> Attempt:

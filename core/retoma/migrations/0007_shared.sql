@@ -1,0 +1,5 @@
+-- A business table: the values of `ctx.shared`, as JSON.
+create table shared (
+    name text collate "C" primary key,
+    value bytea
+);
