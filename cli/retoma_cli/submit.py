@@ -13,6 +13,7 @@ from urllib.parse import quote
 
 from retoma.errors import SetupError
 from retoma_cli.api import Api, CallFailed, InDoubt
+from retoma_cli.terminal import printable
 
 MEDIA_TYPES = {".xml": "application/xml", ".json": "application/json"}
 AT_ONCE = 16
@@ -57,11 +58,6 @@ def _visible_files(folder: Path) -> Iterator[Path]:
         # A link to a folder may loop, so it is not followed. It is counted among what was left out.
         links = [name for name in folders if Path(parent, name).is_symlink()]
         yield from (Path(parent, name) for name in names + links if not name.startswith("."))
-
-
-def printable(text: str) -> str:
-    """One line, with nothing in it that a terminal would obey."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 class Submission:

@@ -1,0 +1,35 @@
+"""How a command ends when it cannot do its work."""
+
+from typing import Any
+
+import typer
+from typer.core import TyperGroup
+
+from retoma_cli.terminal import printable
+
+# Exit codes.
+FAILED, MISTAKE, UNREACHABLE = 1, 2, 3
+
+
+class PlainErrors(TyperGroup):
+    """What the operator can mend is told without a traceback, whichever command meets it."""
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            if (code := _exit_code(error)) is None:
+                raise
+            typer.echo("\n".join(map(printable, f"retoma: {error}".split("\n"))), err=True)
+            raise typer.Exit(code) from None
+
+
+def _exit_code(error: Exception) -> int | None:
+    from retoma.errors import SetupError
+
+    match error:
+        case BrokenPipeError():
+            return None  # As under `| head`. Typer ends quietly.
+        case SetupError() | OSError():
+            return MISTAKE
+    return None
