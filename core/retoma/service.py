@@ -3,11 +3,9 @@
 import asyncio
 import contextlib
 import gc
-import logging
 import math
 import os
 import signal
-import sys
 import threading
 import time
 from collections.abc import Coroutine, Iterable
@@ -17,10 +15,11 @@ import asyncpg
 import structlog
 import uvloop
 from confluent_kafka import KafkaException
+from prometheus_client import Gauge
 from starlette.applications import Starlette
 from starlette.types import ASGIApp
 
-from retoma import database, web
+from retoma import database, logs, web
 from retoma.errors import SetupError
 from retoma.log import Log
 from retoma.migrate import is_migrated
@@ -31,23 +30,13 @@ CHECK_INTERVAL = 2
 GRACE = 90
 # How long after an outage other services may still be finding their way back.
 AFTERMATH = 30
+CONNECTED = Gauge("retoma_connected", "1 while the service has what it needs", ["to"])
 logger = structlog.get_logger()
 
 
 def run(serve: Coroutine[Any, Any, None]) -> None:
     """Runs a service as the whole of this OS process."""
-    renderer = structlog.dev.ConsoleRenderer() if sys.stderr.isatty() else structlog.processors.JSONRenderer()
-    structlog.configure(
-        processors=[
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper(fmt="iso"),
-            structlog.processors.format_exc_info,
-            renderer,
-        ],
-        wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
-        cache_logger_on_first_use=True,
-    )
+    logs.configure()
     # Events are many, short-lived and free of cycles; the default threshold would walk them all the time.
     gc.set_threshold(50_000)
     uvloop.run(serve)
@@ -61,6 +50,7 @@ class Link:
         self.reason: str | None = "starting"
         self.lost_at = -math.inf
         self.is_up = asyncio.Event()
+        CONNECTED.labels(name).set_function(self.is_up.is_set)
 
     def up(self) -> None:
         if self.reason:

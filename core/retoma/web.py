@@ -22,6 +22,7 @@ class Server(uvicorn.Server):
                 lifespan="off",
                 ws="none",
                 access_log=False,
+                log_config=None,
                 log_level="warning",
                 proxy_headers=False,
                 server_header=False,

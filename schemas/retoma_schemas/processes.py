@@ -197,6 +197,8 @@ class CloseRequested(Request):
 
 class RetryRequested(Request):
     type: Literal["RetryRequested"] = "RetryRequested"
+    # One of many: it falls due, and the contingency job resumes it as the processors have room.
+    paced: bool = False
 
 
 class CancelRequested(Request):

@@ -223,7 +223,7 @@ def _apply(state: ProcessState, event: AnyProcessEvent, owner: str | None) -> No
             # A process that was parked by a time-out waits anew, and takes a signal that came late.
             if state.status is Status.PARKED:
                 state.waits = {}
-            _stop(state, Status.WAITING)
+            _stop(state, Status.WAITING, event.at if event.paced else None)
         case CancelRequested():
             state.cancel_requested = True
             # A running step is never torn from its result: the cancel waits for the outcome.

@@ -2,6 +2,7 @@ from retoma.outbox import relay
 from retoma.service import Service
 from retoma.settings import Settings, load
 from retoma_contingency.announce import announce
+from retoma_contingency.gauges import measure
 from retoma_contingency.resume import Resumer
 from retoma_contingency.watch import watch
 
@@ -16,5 +17,6 @@ async def serve(port: int) -> None:
             announce(service),
             relay(service),
             watch(service),
+            measure(service),
         ],
     )
