@@ -8,6 +8,7 @@ from pathlib import Path
 
 from retoma.definition import Process
 from retoma.errors import SetupError
+from retoma_schemas.processes import WEBHOOK
 
 
 def add_working_folder_to_path() -> None:
@@ -23,6 +24,9 @@ def load_process_types(modules: Iterable[str]) -> dict[str, Process]:
         for process in _defined_in(name):
             if types.setdefault(process.name, process) is not process:
                 raise SetupError(f"RETOMA_APP: two process types are named {process.name!r}.")
+            # Reception would take documents for it from any caller, and the processor would sign them.
+            if process.name == WEBHOOK:
+                raise SetupError(f"RETOMA_APP: the name {WEBHOOK!r} belongs to Retoma's own deliveries.")
             if not process.steps:
                 raise SetupError(f"RETOMA_APP: the process type {process.name!r} has no steps.")
     return types

@@ -3,19 +3,22 @@
 import re
 from collections.abc import Callable, Coroutine, Sequence
 from datetime import datetime, timedelta
-from typing import Any, Protocol, TypeVar, overload
+from typing import Any, NoReturn, Protocol, TypeVar, overload
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json, to_json
 
 from retoma.definition import Process, checked_label
 from retoma.engine.rules import ProcessState
+from retoma.enrolment import PREFIX, Enrolment, Standing, outcome
 from retoma.outcomes import MAX_WAIT, AwaitSignal, Park, SignalTimeout
 from retoma.shared import Shared
 from retoma_schemas.base import explain, is_name
+from retoma_schemas.pendencies import Id
 from retoma_schemas.processes import NEVER
 
 Result = TypeVar("Result")
+_is_id = TypeAdapter(Id).validator.isinstance_python
 
 
 class Backend(Protocol):
@@ -32,6 +35,8 @@ class Backend(Protocol):
     async def published(self, process_type: str, name: str) -> bytes | None: ...
 
     async def label(self, process_id: str, name: str, value: str) -> None: ...
+
+    async def standing(self, enrolment: Enrolment) -> Standing: ...
 
 
 class Context:
@@ -90,18 +95,40 @@ class Context:
 
         The step then runs again from its first line. `timeout` counts from its first wait for this name.
         """
-        if not is_name(name) or not (timeout is None or 0 <= timeout <= MAX_WAIT):
+        if not is_name(name) or name.startswith(PREFIX) or not _is_timeout(timeout):
             raise Park(f"Cannot wait for a signal named {name!r} with a time-out of {timeout!r}: check both.")
-        now, signal = self.now(), self._state.signals.get(name)
-        until = self._state.waits.get(name) if self._state.step == self._step else None
+        signal, until = self._state.signals.get(name), self._waits_until(name)
         # One that came too late stays too late, so that each attempt takes the same branch.
         if signal and (until is None or signal.at <= until):
             return from_json(to_json(signal.payload))
-        if until is None:
-            raise AwaitSignal(name, NEVER if timeout is None else now + timedelta(seconds=timeout))
-        if now < until and not signal:
-            raise AwaitSignal(name, until)
-        raise SignalTimeout(f"The signal {name!r} did not come in time.")
+        if until and (signal or self.now() >= until):
+            raise SignalTimeout(f"The signal {name!r} did not come in time.")
+        self._wait(name, timeout)
+
+    async def enrolment(self, person: str, kind: str = "face", *, timeout: float | None = None) -> list[str]:
+        """The devices that should hold this template, once all have confirmed its latest version.
+
+        Until then it waits as `signal` does. Raises `EnrolmentFailed` if waiting will not do.
+        """
+        enrolment = Enrolment(person, kind)
+        if not (_is_id(person) and _is_id(kind) and is_name(enrolment.awaited) and _is_timeout(timeout)):
+            raise Park(
+                f"Cannot wait for the template {kind!r} of {person!r} with a time-out of {timeout!r}: "
+                "check all three."
+            )
+        until = self._waits_until(enrolment.awaited)
+        is_late = until is not None and self.now() >= until
+        if devices := outcome(enrolment, await self._backend.standing(enrolment), until is not None, is_late):
+            return devices
+        self._wait(enrolment.awaited, timeout)
+
+    def _waits_until(self, name: str) -> datetime | None:
+        # A step that follows another at once is planned from the state that the other one left.
+        return self._state.waits.get(name) if self._state.step == self._step else None
+
+    def _wait(self, name: str, timeout: float | None) -> NoReturn:
+        until = NEVER if timeout is None else self.now() + timedelta(seconds=timeout)
+        raise AwaitSignal(name, self._waits_until(name) or until)
 
     @overload
     def result(self, step: Callable[["Context"], Coroutine[Any, Any, Result]]) -> Result: ...
@@ -139,3 +166,7 @@ class Context:
         except ValueError as error:
             raise Park(str(error)) from None
         await self._backend.label(self.process_id, *label)
+
+
+def _is_timeout(seconds: object) -> bool:
+    return seconds is None or (isinstance(seconds, int | float) and 0 <= seconds <= MAX_WAIT)

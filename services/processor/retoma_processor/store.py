@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 from retoma.database import Pool, queries
+from retoma.enrolment import Enrolment, Standing
 from retoma.shared import Shared
+from retoma.standings import standings
 from retoma_processor.records import PostgresRecords
 from retoma_schemas.base import now
 
@@ -34,3 +36,6 @@ class Store:
 
     async def label(self, process_id: str, name: str, value: str) -> None:
         await self._db.execute(SQL["label"], value, name, process_id)
+
+    async def standing(self, enrolment: Enrolment) -> Standing:
+        return (await standings(self._db, [enrolment]))[enrolment]

@@ -1,0 +1,22 @@
+"""Reads how far enrolments have come."""
+
+from collections.abc import Iterable
+
+from retoma.database import Pool, queries
+from retoma.enrolment import Enrolment, Standing
+
+SQL = queries("retoma", "sql/standings.sql")
+
+
+async def standings(db: Pool, enrolments: Iterable[Enrolment]) -> dict[Enrolment, Standing]:
+    found = {enrolment: Standing() for enrolment in enrolments}
+    for row in await db.fetch(SQL["standings"], *zip(*found, strict=True)) if found else ():
+        standing, device = found[Enrolment(row["person"], row["kind"])], row["device"]
+        standing.absent = row["absent"]
+        if row["confirmed"]:
+            standing.confirmed.append(device)
+        elif row["gave_up"]:
+            standing.gave_up[device] = row["error"]
+        elif device:
+            standing.pending.append(device)
+    return found
