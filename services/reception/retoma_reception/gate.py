@@ -1,29 +1,49 @@
-"""What every request passes before its body is read: the API key, and a limit on size."""
-
-import hmac
+"""What every request passes before its body is read: the API key, its role, and a limit on size."""
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from retoma_reception.problems import Problem
+from retoma.database import UNAVAILABLE
+from retoma_reception.keys import Key, Keyring, Role
+from retoma_reception.problems import Problem, unavailable
 
 MAX_BODY = 16 * 2**20
 OPEN_PATHS = frozenset({"/healthz", "/readyz", "/metrics"})
+OPENAPI = "/v1/openapi.json"
+
+
+def role_for(method: str, path: str) -> Role:
+    if path.startswith("/v1/submit/"):
+        return Role.SUBMIT
+    return Role.READ if method in ("GET", "HEAD") else Role.OPERATE
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, api_key: str) -> None:
-        self._app, self._key = app, api_key.encode()
+    def __init__(self, app: ASGIApp, keyring: Keyring) -> None:
+        self._app, self._keyring = app, keyring
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = dict(scope["headers"])
-        scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
-        if scope["path"] in OPEN_PATHS or (
-            scheme.lower() == b"bearer" and hmac.compare_digest(key.strip(), self._key)
-        ):
-            await self._app(scope, limited(receive, int(headers.get(b"content-length", 0)), MAX_BODY), send)
+        receive = limited(receive, int(headers.get(b"content-length", 0)), MAX_BODY)
+        if scope["path"] in OPEN_PATHS:
+            return await self._app(scope, receive, send)
+        scheme, _, secret = headers.get(b"authorization", b"").partition(b" ")
+        try:
+            key = await self._keyring.holder(secret.strip()) if scheme.lower() == b"bearer" else None
+        except UNAVAILABLE:
+            return await unavailable("PostgreSQL").response()(scope, receive, send)
+        if key:
+            return await self.admit(key, scope, receive, send)
+        detail = "Send a valid API key, as `Authorization: Bearer KEY`."
+        return await Problem(401, detail, {"WWW-Authenticate": "Bearer"}).response()(scope, receive, send)
+
+    async def admit(self, key: Key, scope: Scope, receive: Receive, send: Send) -> None:
+        """Lets a key do what its roles allow. Routes find its name in `request.user`."""
+        role = role_for(scope["method"], scope["path"])
+        if key.may(role) or scope["path"] == OPENAPI:
+            scope["user"] = key.name
+            await self._app(scope, receive, send)
         else:
-            detail = "Send a valid API key, as `Authorization: Bearer KEY`."
-            await Problem(401, detail, {"WWW-Authenticate": "Bearer"}).response()(scope, receive, send)
+            await Problem(403, f"The key {key.name} lacks the role `{role}`.").response()(scope, receive, send)
 
 
 def limited(receive: Receive, announced: int, limit: int) -> Receive:

@@ -8,6 +8,9 @@ from pydantic import BaseModel
 
 Item = TypeVar("Item")
 Limit = Annotated[int, Query(ge=1, le=1000)]
+# For a list that goes from the newest row to the oldest.
+LAST_ROW = 2**63 - 1
+RowCursor = Annotated[int, Query(ge=0, le=LAST_ROW)]
 
 
 class Page(BaseModel, Generic[Item]):

@@ -2,7 +2,7 @@ from typing import Annotated
 
 from pydantic import Field, PositiveInt, SecretStr
 
-from retoma.settings import CommaList, Settings
+from retoma.settings import CommaList, Seconds, Settings
 
 
 class ReceptionSettings(Settings):
@@ -10,3 +10,7 @@ class ReceptionSettings(Settings):
     api_key: Annotated[SecretStr, Field(min_length=16)]
     # Unfinished processes of one type, past which more of that type are refused.
     max_backlog: PositiveInt = 5_000_000
+    # How often the counts are sampled for the charts.
+    sample_interval: Annotated[float, Field(ge=0.1, le=10)] = 10
+    # How long a sign-in to the console lasts.
+    console_session: Seconds = 12 * 3600

@@ -1,0 +1,33 @@
+"""Finding people by name."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from pydantic import BaseModel
+
+from retoma.database import Pool, queries
+from retoma_reception.paging import Limit, Page, page
+from retoma_schemas.pendencies import Id
+
+SQL = queries("retoma_reception", "directory.sql")
+
+
+class Listed(BaseModel):
+    id: str
+    name: str
+
+
+def router(db: Pool) -> APIRouter:
+    routes = APIRouter(tags=["people"])
+
+    @routes.get("/people")
+    async def list_people(
+        q: Annotated[str, Query(max_length=512, pattern=r"^[^\x00]*$")] = "",
+        limit: Limit = 100,
+        cursor: Id | None = None,
+    ) -> Page[Listed]:
+        """Those whose name or id holds each word of `q`, whatever its case and accents. In order of id."""
+        rows = await db.fetch(SQL["people"], q.split(), cursor or "", limit + 1)
+        return page([Listed(**row) for row in rows], limit, lambda person: person.id)
+
+    return routes
