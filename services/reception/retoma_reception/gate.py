@@ -1,5 +1,7 @@
 """What every request passes before its body is read: the API key, its role, and a limit on size."""
 
+import re
+
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from retoma.database import UNAVAILABLE
@@ -7,6 +9,9 @@ from retoma_reception.keys import Key, Keyring, Role
 from retoma_reception.problems import Problem, unavailable
 
 MAX_BODY = 16 * 2**20
+# A photo as a phone takes it, in base64. Its route bounds how many are read at once.
+MAX_TEMPLATE_BODY = 48 * 2**20
+_TEMPLATE = re.compile(r"/v1/people/[^/]+/templates/[^/]+")
 OPEN_PATHS = frozenset({"/healthz", "/readyz", "/metrics"})
 OPENAPI = "/v1/openapi.json"
 
@@ -23,7 +28,8 @@ class Gate:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = dict(scope["headers"])
-        receive = limited(receive, int(headers.get(b"content-length", 0)), MAX_BODY)
+        limit = MAX_TEMPLATE_BODY if _TEMPLATE.fullmatch(scope["path"]) else MAX_BODY
+        receive = limited(receive, int(headers.get(b"content-length", 0)), limit)
         if scope["path"] in OPEN_PATHS:
             return await self._app(scope, receive, send)
         scheme, _, secret = headers.get(b"authorization", b"").partition(b" ")
@@ -43,7 +49,9 @@ class Gate:
             scope["user"] = key.name
             await self._app(scope, receive, send)
         else:
-            await Problem(403, f"The key {key.name} lacks the role `{role}`.").response()(scope, receive, send)
+            await Problem(403, f"The key {key.name} lacks the role `{role}`.").response()(
+                scope, receive, send
+            )
 
 
 def limited(receive: Receive, announced: int, limit: int) -> Receive:

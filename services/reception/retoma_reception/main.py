@@ -5,11 +5,13 @@ from retoma.errors import SetupError
 from retoma.service import Service
 from retoma.settings import load
 from retoma.web import health_routes
-from retoma_reception import access, files, overview, processes
+from retoma_reception import access, actions, directory, files, overview, processes, steering
 from retoma_reception.endings import Endings
 from retoma_reception.gate import Gate, lenient
 from retoma_reception.intake import Intake
+from retoma_reception.keys import Keyring
 from retoma_reception.problems import answer_with_problems
+from retoma_reception.samples import Sampler
 from retoma_reception.settings import ReceptionSettings
 from retoma_reception.submit import Submit
 
@@ -29,16 +31,28 @@ async def serve(port: int) -> None:
     app = FastAPI(title="Retoma", docs_url=None, redoc_url=None, openapi_url=None)
     app.router.routes += health_routes(service.waiting_for)
     for router in (
-        processes.router(service, types, endings),
+        processes.router(service.db, types, endings),
+        steering.router(service, endings),
         access.router(service),
-        overview.router(service.db),
+        directory.router(service.db),
+        overview.router(service.db, types),
+        actions.router(service.db),
         *(files.router(service.db, process) for process in types.values()),
     ):
-        app.include_router(router, prefix="/v1")
+        app.include_router(router, prefix="/v1", dependencies=[actions.recorded(service.db)])
     answer_with_problems(app)
 
+    keyring = Keyring(service.db, settings.api_key.get_secret_value())
+    sampler = Sampler(service, settings.sample_interval)
     await service.run(
         port,
-        app=Gate(Submit(types, intake, endings, lenient(app)), settings.api_key.get_secret_value()),
-        background=[intake.commit(), intake.count_backlog(), endings.listen(), endings.look_back()],
+        app=Gate(Submit(types, intake, endings, lenient(app)), keyring),
+        background=[
+            intake.commit(),
+            intake.count_backlog(),
+            endings.listen(),
+            endings.look_back(),
+            sampler.read_tallies(),
+            sampler.store(),
+        ],
     )

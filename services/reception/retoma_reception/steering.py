@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 from pydantic_core import from_json
 
 from retoma.engine.endings import storable
+from retoma.outcomes import Park
 from retoma.service import Service
 from retoma.status import ENDED, Status
 from retoma_reception import processes, views
@@ -21,6 +22,7 @@ from retoma_reception.problems import Problem, unavailable
 from retoma_reception.views import LAST_ID, SQL, ProcessFilter, ProcessView
 from retoma_schemas.base import MAX_TEXT, Name, now
 from retoma_schemas.processes import (
+    MAX_RESULT,
     MAX_SIGNAL,
     MAX_SIGNALS,
     CancelRequested,
@@ -151,9 +153,11 @@ async def _payload(request: Request) -> Any:
     announced = int(request.headers.get("content-length", 0))
     body = await Request(request.scope, limited(request.receive, announced, MAX_SIGNAL)).body()
     try:
-        return storable(from_json(body.removeprefix(codecs.BOM_UTF8).strip() or b"null"))[0]
+        return storable(from_json(body.removeprefix(codecs.BOM_UTF8).strip() or b"null"), MAX_RESULT)[0]
     except ValueError as error:
-        raise Problem(422, f"The payload is not JSON that can be stored: {error}") from None
+        raise Problem(422, f"The payload is not valid UTF-8 JSON: {error}") from None
+    except Park:
+        raise Problem(422, "The payload is nested too deeply, or has a number that is not finite.") from None
 
 
 async def _ask_all(
