@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Coroutine, Sequence
 from datetime import datetime, timedelta
-from typing import Any, NoReturn, Protocol, TypeVar, overload
+from typing import Any, Protocol, TypeVar, overload
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json, to_json
@@ -103,7 +103,7 @@ class Context:
             return from_json(to_json(signal.payload))
         if until and (signal or self.now() >= until):
             raise SignalTimeout(f"The signal {name!r} did not come in time.")
-        self._wait(name, timeout)
+        raise self._wait(name, timeout)
 
     async def enrolment(self, person: str, kind: str = "face", *, timeout: float | None = None) -> list[str]:
         """The devices that should hold this template, once all have confirmed its latest version.
@@ -120,15 +120,15 @@ class Context:
         is_late = until is not None and self.now() >= until
         if devices := outcome(enrolment, await self._backend.standing(enrolment), until is not None, is_late):
             return devices
-        self._wait(enrolment.awaited, timeout)
+        raise self._wait(enrolment.awaited, timeout)
 
     def _waits_until(self, name: str) -> datetime | None:
         # A step that follows another at once is planned from the state that the other one left.
         return self._state.waits.get(name) if self._state.step == self._step else None
 
-    def _wait(self, name: str, timeout: float | None) -> NoReturn:
+    def _wait(self, name: str, timeout: float | None) -> AwaitSignal:
         until = NEVER if timeout is None else self.now() + timedelta(seconds=timeout)
-        raise AwaitSignal(name, self._waits_until(name) or until)
+        return AwaitSignal(name, self._waits_until(name) or until)
 
     @overload
     def result(self, step: Callable[["Context"], Coroutine[Any, Any, Result]]) -> Result: ...

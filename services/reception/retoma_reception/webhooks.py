@@ -131,7 +131,8 @@ class Relay:
             await persevere(lambda: set_aside(self._service.db, "kafka", unreadable))
         while submissions:
             with contextlib.suppress(Problem, TimeoutError):
-                return await self._intake.store(submissions)
+                await self._intake.store(submissions)
+                return
             await asyncio.sleep(0.25)
 
     def _deliveries(self, record: Message, names: Sequence[str]) -> list[Submission]:
