@@ -25,12 +25,17 @@ def _storable(value: Any) -> Any:
     return as_text(str(value)) if isinstance(value, str | int) else value
 
 
+class Message(BaseModel):
+    def encode(self) -> bytes:
+        return self.__pydantic_serializer__.to_json(self, exclude_none=True)
+
+
 class Person(BaseModel):
     id: Id
     name: str | None = None
 
 
-class Command(BaseModel):
+class Command(Message):
     """A removal has no name and no `data`."""
 
     schema_version: Literal[1] = 1
@@ -41,9 +46,6 @@ class Command(BaseModel):
     data: str | None = None
     targets: list[Target]
     expires_at: Moment
-
-    def encode(self) -> bytes:
-        return self.__pydantic_serializer__.to_json(self, exclude_none=True)
 
 
 class DeviceError(BaseModel):
@@ -58,12 +60,12 @@ class DeviceResult(Target):
     error: DeviceError | None = None
 
 
-class Acks(BaseModel):
+class Acks(Message):
     person: Id
     kind: Id
     results: Annotated[list[DeviceResult], Field(max_length=MAX_DEVICES, fail_fast=True)]
 
 
-class Status(BaseModel):
+class Status(Message):
     online: StrictBool
     heartbeat: Heartbeat | None = None
