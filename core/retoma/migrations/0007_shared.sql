@@ -1,5 +1,6 @@
--- A business table: the values of `ctx.shared`, as JSON.
+-- A business table: the values of `ctx.shared`, as JSON. A write must name the version that it replaces.
 create table shared (
     name text collate "C" primary key,
-    value bytea
+    version bigint not null,
+    value bytea compression lz4
 );

@@ -1,7 +1,10 @@
 -- name: read
-select value from shared where name = $1
+select name, version, value from shared where name = any($1::text[])
 
 -- name: swap
-insert into shared values ($1, $3)
-on conflict (name) do update set value = excluded.value where shared.value is not distinct from $2
-returning true
+-- Rows are locked in the order of their names, so that two processors cannot deadlock.
+insert into shared
+select * from unnest($1::text[], $2::bigint[], $3::bytea[]) order by 1
+on conflict (name) do update set version = excluded.version, value = excluded.value
+where shared.version = excluded.version - 1
+returning name
