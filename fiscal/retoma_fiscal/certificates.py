@@ -1,5 +1,6 @@
-"""Issuers' A1 certificates. Whatever is wrong with one parks the process until a person mends it."""
+"""Issuers' A1 certificates. Whatever is wrong with one makes its issuer wait until a person mends it."""
 
+import asyncio
 import pkgutil
 import re
 import secrets
@@ -8,90 +9,137 @@ import tempfile
 import threading
 import time
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import structlog
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import pkcs12
+from prometheus_client import Gauge
 
-from retoma import Park
+from retoma import RetryLater
+from retoma_fiscal.issuers import Issuer
 from retoma_fiscal.settings import PREFIX, Settings
 
 # Where ICP-Brasil puts the holder's CNPJ, among the subject's alternative names.
 CNPJ_OID = x509.ObjectIdentifier("2.16.76.1.3.3")
-# Seconds for which a certificate is used without reading its file again.
-FRESH_FOR = 1.0
+# Seconds for which a certificate is used without reading its file again, and between warnings about it.
+FRESH_FOR, WARN_EVERY = 1.0, 24 * 3600
+
+EXPIRY = Gauge(
+    "retoma_fiscal_certificate_expiry_timestamp_seconds", "When an issuer's certificate expires", ["issuer"]
+)
 
 
 @dataclass(frozen=True)
 class Credential:
+    issuer: str
     certificate: x509.Certificate
     key: rsa.RSAPrivateKey = field(repr=False)
     tls: ssl.SSLContext
 
 
+class BadCertificate(Exception):
+    """The message says what a person must mend, and holds no secret."""
+
+
 class Keyring:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._opened: dict[Path, tuple[bytes, Credential]] = {}
+        # By issuer: the file's content and password, and what came of opening it.
+        self._opened: dict[str, tuple[tuple[bytes, bytes], Credential | str]] = {}
         self._opening = threading.Lock()
         self._checked: dict[str, tuple[float, Credential]] = {}
+        self._warned: dict[tuple[str, str], float] = {}
 
-    def at_hand(self, issuer: str) -> Credential | None:
-        """Never blocks."""
-        fresh_until, credential = self._checked.get(issuer, (0, None))
-        return credential if time.monotonic() < fresh_until else None
+    async def get(self, issuer: str) -> Credential:
+        """`credential`, for an async step."""
+        return self._at_hand(issuer) or await asyncio.to_thread(self.credential, issuer)
 
     def credential(self, issuer: str) -> Credential:
-        """May block. The file is read again and again, so that a renewed certificate needs no restart."""
-        if credential := self.at_hand(issuer):
+        """May block. Raises `RetryLater` while the certificate is bad."""
+        if credential := self._at_hand(issuer):
             return credential
-        if not self._settings.certificate:
-            raise Park(f"Issuer {issuer} has no certificate. Set {PREFIX}CERTIFICATE to its A1 file.")
-        path = Path(self._settings.certificate.replace("{issuer}", issuer))
-        # Outside the lock, so that a slow answer about one issuer holds up no other.
-        content = self._read(path)
-        with self._opening:
-            if path not in self._opened or self._opened[path][0] != content:
-                self._opened[path] = content, self._open(path, content)
-            credential = self._opened[path][1]
-        if fault := unfit(credential.certificate, issuer, datetime.now(UTC)):
-            raise Park(f"The certificate {path} {fault}.")
+        try:
+            credential = self.inspect(issuer)
+        except BadCertificate as error:
+            self._warn(issuer, str(error))
+            raise RetryLater(self._settings.issuer_wait, f"Issuer {issuer} is paused. {error}") from None
+        if warning := self.warning(credential):
+            self._warn(issuer, warning)
         self._checked[issuer] = time.monotonic() + FRESH_FOR, credential
         return credential
 
-    def _read(self, path: Path) -> bytes:
+    def inspect(self, name: str) -> Credential:
+        """Reads the file again, so that a renewed certificate needs no restart. Raises `BadCertificate`."""
+        issuer = self._settings.issuer(name)
+        if not issuer or not issuer.certificate:
+            raise BadCertificate(f"It has no certificate. Set {PREFIX}CERTIFICATE or {PREFIX}ISSUERS.")
+        path = Path(issuer.certificate.replace("{issuer}", name))
+        # Outside the lock, so that a slow answer about one issuer holds up no other.
+        source = self._read(path, issuer)
+        with self._opening:
+            if name not in self._opened or self._opened[name][0] != source:
+                self._opened[name] = source, self._open(name, *source)
+            opened = self._opened[name][1]
+        if isinstance(opened, str):
+            raise BadCertificate(f"The certificate {path} {opened}.")
+        EXPIRY.labels(name).set(opened.certificate.not_valid_after_utc.timestamp())
+        if fault := unfit(opened.certificate, name, datetime.now(UTC)):
+            raise BadCertificate(f"The certificate {path} {fault}.")
+        return opened
+
+    def warning(self, credential: Credential) -> str | None:
+        expiry = credential.certificate.not_valid_after_utc
+        if expiry - datetime.now(UTC) > timedelta(seconds=self._settings.expiry_warning):
+            return None
+        return f"The certificate of issuer {credential.issuer} expires on {expiry:%Y-%m-%d}. Renew it."
+
+    def _at_hand(self, issuer: str) -> Credential | None:
+        fresh_until, credential = self._checked.get(issuer, (0, None))
+        return credential if time.monotonic() < fresh_until else None
+
+    def _warn(self, issuer: str, reason: str) -> None:
+        if time.monotonic() >= self._warned.get((issuer, reason), 0):
+            self._warned[issuer, reason] = time.monotonic() + WARN_EVERY
+            structlog.get_logger().warning("a certificate needs attention", issuer=issuer, reason=reason)
+
+    def _read(self, path: Path, issuer: Issuer) -> tuple[bytes, bytes]:
         try:
             load = pkgutil.resolve_name(self._settings.certificate_loader)
         except (ImportError, AttributeError, ValueError) as error:
-            raise Park(f"{PREFIX}CERTIFICATE_LOADER names no function: {error}") from None
+            raise BadCertificate(f"{PREFIX}CERTIFICATE_LOADER names no function: {error}") from None
         try:
-            return bytes(load(path))
+            password = issuer.secret()
+        except LookupError as error:
+            raise BadCertificate(f"The certificate {path} has no password: {error}.") from None
+        try:
+            return bytes(load(path)), password
         except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError) as error:
             # Other errors, such as those of a secret store that is away, pass without a person's help.
-            raise Park(f"The certificate {path} cannot be read: {error.strerror or error}.") from None
+            raise BadCertificate(
+                f"The certificate {path} cannot be read: {error.strerror or error}."
+            ) from None
 
-    def _open(self, path: Path, content: bytes) -> Credential:
-        password = self._settings.certificate_password.get_secret_value().encode(errors="surrogateescape")
+    def _open(self, issuer: str, content: bytes, password: bytes) -> Credential | str:
+        """A fault is returned, to be kept: finding it again for each waiting invoice would take long."""
         try:
             key, certificate, chain = pkcs12.load_key_and_certificates(content, password or None)
         except ValueError:
-            raise Park(
-                f"The certificate {path} is not a PKCS#12 file, or {PREFIX}CERTIFICATE_PASSWORD is wrong."
-            ) from None
+            return "is not a PKCS#12 file, or its password is wrong"
         if not isinstance(key, rsa.RSAPrivateKey) or certificate is None:
-            raise Park(f"The certificate {path} does not hold an RSA private key with its certificate.")
+            return "does not hold an RSA private key with its certificate"
         try:
             tls = ssl.create_default_context(cafile=self._settings.ca_bundle)
         except OSError as error:
-            raise Park(f"{PREFIX}CA_BUNDLE cannot be read as PEM certificates: {error.strerror}.") from None
+            raise BadCertificate(f"{PREFIX}CA_BUNDLE cannot be read as PEM: {error.strerror}.") from None
         try:
             _present(tls, key, [certificate, *chain])
         except ssl.SSLError as error:
-            raise Park(f"The certificate {path} cannot be used for TLS: {error.reason}.") from None
-        return Credential(certificate, key, tls)
+            return f"cannot be used for TLS: {error.reason}"
+        return Credential(issuer, certificate, key, tls)
 
 
 def unfit(certificate: x509.Certificate, issuer: str, now: datetime) -> str | None:

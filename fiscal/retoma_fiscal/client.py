@@ -36,10 +36,10 @@ class Client:
         self._open: tuple[aiohttp.ClientSession, asyncio.Task[None]] | None = None
 
     async def call(self, service: Service, signed: Signed, payload: str) -> Reply:
-        if reason := self._settings.why_off(signed.environment):
+        if reason := self._settings.why_off(signed.environment, signed.issuer):
             raise Park(reason)
         keyring, issuer = self._keyring, signed.issuer
-        credential = keyring.at_hand(issuer) or await asyncio.to_thread(keyring.credential, issuer)
+        credential = await keyring.get(issuer)
         url = endpoints.url(self._settings, signed.authority, signed.environment, service)
         where = f"SEFAZ {signed.authority} ({service.name})"
         refusal = f"{where} refused the certificate of issuer {issuer}"

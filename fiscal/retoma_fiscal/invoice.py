@@ -46,9 +46,10 @@ def read(document: bytes, settings: Settings) -> Invoice:
     issuer_path = "emit/CPF" if markup.text(info, "emit/CPF") else "emit/CNPJ"
     key = _checked_key(info, issuer_path)
     environment = ENVIRONMENTS[markup.text(info, "ide/tpAmb")]
-    if reason := settings.why_off(environment):
+    issuer = markup.text(info, issuer_path)
+    if reason := settings.why_off(environment, issuer):
         raise InvalidInput(f"{_place(info, 'ide/tpAmb')} {reason}")
-    return Invoice(key, environment, markup.text(info, issuer_path), xml)
+    return Invoice(key, environment, issuer, xml)
 
 
 def _parsed(document: bytes) -> Element:
