@@ -34,6 +34,10 @@ class Partition(Generic[K, E, S]):
     next_offset: int
     checksum: int
     states: dict[K, S]
+    # No entity of the partition has a higher key, so one that does needs no load. None if unknown.
+    last_key: Any = None
+    # Events that the owner has appended, by their bytes, so that they need no parsing when they come back.
+    echoes: dict[bytes, Any] = field(default_factory=dict)
     # Whether the record at `first_offset` has been read.
     anchored: bool = False
     written_offset: int = field(init=False)
@@ -47,6 +51,12 @@ class Partition(Generic[K, E, S]):
     def first_offset(self) -> int:
         """Reading begins one record early, to make sure that the log is still the one that was folded."""
         return max(0, self.next_offset - 1)
+
+    def may_have(self, key: K) -> bool:
+        if self.last_key is None or key <= self.last_key:
+            return True
+        self.last_key = key
+        return False
 
     def anchor(self, record: Message) -> bool:
         """Whether to fold `record`. Any that comes before the first is left from an earlier assignment."""
@@ -109,7 +119,7 @@ class Fold(Generic[K, E, S]):
             event: Any
             key = fault = None
             try:
-                event = parse(value)
+                event = partition.echoes.pop(value, None) or parse(value)
             except ValidationError as error:
                 fault = explain(error)
             if not fault and type(event) not in OWNERSHIP:
@@ -120,7 +130,7 @@ class Fold(Generic[K, E, S]):
                     fault = f"its key, {event.key}, belongs to another partition"
                 elif key not in states:
                     states[key] = known
-                    if known is None:
+                    if known is None and partition.may_have(key):
                         batch.missing.append(key)
             if fault:
                 key, event = (
@@ -155,9 +165,9 @@ class Fold(Generic[K, E, S]):
             states[key] = partition.states[key] = after
             if change := partition.changes.get(key):
                 change.after = after
-                change.notes.append(note(event, after))
+                change.notes.append(note(before, event, after))
             else:
-                partition.changes[key] = Change(before, after, [note(event, after)])
+                partition.changes[key] = Change(before, after, [note(before, event, after)])
             accepted.append(Accepted(partition, offset, key, event, after))
             for notification in tell(before, event, after):
                 notifications.append((accepted[-1], notification))

@@ -9,7 +9,7 @@ import contextlib
 import math
 import secrets
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Generic, NoReturn, Protocol
 
 import structlog
@@ -62,8 +62,15 @@ class StartOver(Exception):
 
 
 class Owner(Generic[K, E, S]):
-    def __init__(self, service: Service, projection: Projection[K, E, S], actor: Actor[K, E, S]) -> None:
-        self._service, self._actor = service, actor
+    def __init__(
+        self,
+        service: Service,
+        projection: Projection[K, E, S],
+        actor: Actor[K, E, S],
+        in_a_hurry: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """`in_a_hurry` says that work is held up until events come back, so batches are not left to grow."""
+        self._service, self._actor, self._in_a_hurry = service, actor, in_a_hurry
         self._name, self._topic = projection.name, service.settings.topic(projection.name)
         self._fold = Fold(projection)
         self._group = service.link("its consumer group")
@@ -95,7 +102,7 @@ class Owner(Generic[K, E, S]):
                         records = await reader.read()
                         began = time.monotonic()
                         await self._advance(self._fold.parse(records, self._partitions))
-                        if len(records) < BATCH:
+                        if len(records) < BATCH and not self._in_a_hurry():
                             cycle = min(len(records) * CYCLE_PER_RECORD, MAX_CYCLE)
                             await asyncio.sleep(began + cycle - time.monotonic())
             except* StartOver as causes:
@@ -159,7 +166,9 @@ class Owner(Generic[K, E, S]):
         after_outage = self._service.calm_for() < AFTERMATH
         name, partitions = self._service.settings.instance_id or "worker", []
         async with self._service.db.acquire() as db, db.transaction():
-            for row in await db.fetch(SQL["acquire"], self._name, numbers, self._highest_epoch):
+            rows = await db.fetch(SQL["acquire"], self._name, numbers, self._highest_epoch)
+            last_key = await self._fold.projection.last_key(db)
+            for row in rows:
                 worker = f"{name:.100}:{secrets.token_hex(6)}"
                 ownership = Ownership(worker, row["epoch"], row["owner"], row["owner_epoch"], after_outage)
                 active = await self._fold.projection.load_active(db, row["partition"])
@@ -171,6 +180,7 @@ class Owner(Generic[K, E, S]):
                         row["next_offset"],
                         row["checksum"],
                         dict(active),
+                        last_key,
                     )
                 )
         return partitions

@@ -43,7 +43,7 @@ class Projection(Protocol[K, E, S]):
     def notifications(self, before: S | None, event: E, after: S) -> Iterable[Notification]:
         """What outside programs are told about an accepted event. Pure."""
 
-    def note(self, event: E, after: S) -> object:
+    def note(self, before: S | None, event: E, after: S) -> object:
         """What `save` needs to know of an accepted event, beyond the state that it led to."""
 
     def is_active(self, state: S) -> bool:
@@ -53,6 +53,9 @@ class Projection(Protocol[K, E, S]):
         """Roughly, in bytes. It bounds how much is loaded between two writes."""
 
     async def load(self, db: Connection, keys: Sequence[K]) -> Mapping[K, S]: ...
+
+    async def last_key(self, db: Connection) -> K | None:
+        """Where new keys tend to rise, one that no stored key is above. Otherwise None."""
 
     async def load_active(self, db: Connection, partition: int) -> Mapping[K, S]:
         """Every entity of the partition for which `is_active` holds."""

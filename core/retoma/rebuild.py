@@ -40,8 +40,11 @@ async def rebuild(
         told = {row["partition"]: 0 if accept_loss else row["next_offset"] for row in positions}
         await db.execute(SQL["rewind"], projection.name)
         await projection.clear(db)
+        last_key = await projection.last_key(db)
         partitions = [
-            Partition[K, E, S](row["partition"], row["among"], Ownership("", row["epoch"], None, 0), 0, 0, {})
+            Partition[K, E, S](
+                row["partition"], row["among"], Ownership("", row["epoch"], None, 0), 0, 0, {}, last_key
+            )
             for row in positions
         ]
         async with Reader(settings, topic) as reader:

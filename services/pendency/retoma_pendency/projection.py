@@ -43,7 +43,7 @@ class Pendencies:
         """A backlog of deliveries waits in the table, not in memory."""
         return isinstance(state, Gateway)
 
-    def note(self, event: AnyPendencyEvent, after: State) -> None:
+    def note(self, before: State | None, event: AnyPendencyEvent, after: State) -> None:
         """Deliveries keep no history."""
 
     def size_of(self, state: State) -> int:
@@ -88,6 +88,9 @@ class Pendencies:
                 else:
                     rows.gateways.append({"id": key, "partition": partition, "state": after})
         await rows.write(db)
+
+    async def last_key(self, db: Connection) -> None:
+        """Keys come in no order."""
 
     async def clear(self, db: Connection) -> None:
         await db.execute(SQL["clear"])

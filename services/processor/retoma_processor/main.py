@@ -5,6 +5,7 @@ from retoma.engine.attempt import Steps
 from retoma.owner import Owner
 from retoma.service import Service
 from retoma.settings import load
+from retoma.tracing import tracer_for
 from retoma_processor.lanes import Lanes
 from retoma_processor.leases import Leases
 from retoma_processor.limits import Permits
@@ -24,12 +25,12 @@ async def serve(port: int) -> None:
     permits = {destination: Permits(limit) for destination, limit in settings.destinations.items()}
     pool, lanes = Pool(settings.pool_size, settings.pool_bytes, settings.threads, permits), Lanes()
     tallies = Tallies(service.log, settings.topic("tallies"))
-    runner = Runner(service, steps, pool, lanes, tallies)
+    runner = Runner(service, steps, pool, lanes, tallies, tracer_for("processor"))
     leases = Leases(service.db, permits, lanes.queued_for, runner.serve_lanes)
     await service.run(
         port,
         grace=max((step.timeout or 0 for each in types.values() for step in each.steps.values()), default=0)
         + 30,
-        work=Owner(service, PROCESSES, runner).run(),
+        work=Owner(service, PROCESSES, runner, pool.is_out_of_threads).run(),
         background=[runner.tend(), leases.keep(), tallies.publish()],
     )

@@ -22,7 +22,7 @@ class Slot:
 class Pool:
     def __init__(self, size: int, size_in_bytes: int, threads: int, permits: Mapping[str, Permits]) -> None:
         self.free, self._free_bytes, self._free_threads = size, size_in_bytes, threads
-        self._size, self._permits = size, permits
+        self._size, self._threads, self._permits = size, threads, permits
         self._threads_by_destination = Counter[str]()
         self._by_destination = Counter[str]()
         self._by_crashes = Counter[int]()
@@ -72,6 +72,9 @@ class Pool:
         if needs:
             slot.begun = True
             self._count(slot, needs._replace(crashes=0), 1)
+
+    def is_out_of_threads(self) -> bool:
+        return self._free_threads <= self._threads // (1 + GREED)
 
     def is_limited(self, destination: str) -> bool:
         return destination in self._permits

@@ -1,14 +1,15 @@
 """The process table, with its history and counts."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from operator import attrgetter
 from typing import Annotated, Any
 
+import msgspec
 from asyncpg import Record
 from pydantic import Field, TypeAdapter
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
 from retoma.database import Connection, queries
 from retoma.engine.rules import FIELDS, ProcessState, Signal, evolve
@@ -18,22 +19,29 @@ from retoma_schemas.base import Notification
 from retoma_schemas.ownership import PartitionClaimed, PartitionReleased
 from retoma_schemas.processes import (
     MAX_SIGNAL,
+    NEVER,
     WEBHOOK,
     AnyProcessEvent,
     CloseRequested,
     Outcome,
+    ProcessCreated,
     ProcessNotification,
+    ProcessStarted,
     Request,
     SignalAwaited,
     SignalSent,
+    SubProcessCompleted,
     SubProcessPostponed,
 )
 
 SQL = queries("retoma_processor", "projection.sql")
 AnyRecord = AnyProcessEvent | PartitionClaimed | PartitionReleased
-_RECORD: TypeAdapter[AnyRecord] = TypeAdapter(Annotated[AnyRecord, Field(discriminator="type")])
+_parse: Callable[[bytes], AnyRecord] = TypeAdapter(
+    Annotated[AnyRecord, Field(discriminator="type")]
+).validator.validate_json
 _plain_values = attrgetter(*FIELDS[: FIELDS.index("steps")])
 _SIGNALS, _WAITS = TypeAdapter(dict[str, Signal]), TypeAdapter(dict[str, datetime])
+_UNEVENTFUL = frozenset({ProcessCreated, ProcessStarted, SubProcessCompleted})
 _NOTIFIED: dict[Status, Any] = {
     status: f"process_{status.state}"
     for status in (Status.COMPLETED, Status.REJECTED, Status.PARKED, Status.CANCELLED)
@@ -45,7 +53,7 @@ class Processes:
     evolve = staticmethod(evolve)
 
     def parse(self, value: bytes) -> AnyRecord:
-        return _RECORD.validate_json(value)
+        return _parse(value)
 
     def entity(self, event: AnyProcessEvent) -> str:
         return event.process_id
@@ -79,34 +87,19 @@ class Processes:
         )
         return (notification,)
 
-    def note(self, event: AnyProcessEvent, after: ProcessState) -> dict[str, Any]:
+    def note(
+        self, before: ProcessState | None, event: AnyProcessEvent, after: ProcessState
+    ) -> dict[str, Any]:
         """One line of a process's history. The document and the results are stored elsewhere."""
-        entry: dict[str, Any] = {
-            "type": event.type,
-            "at": event.at,
-            "status": int(after.status),
-            "step": after.step,
-        }
-        if isinstance(event, Outcome):
-            if event.step != after.step:
-                # The process has moved on, and its other fields are now the next step's.
-                return entry | {"step": event.step}
-            entry["error"], entry["due_at"] = after.error, after.due_at
-            if type(event) is SubProcessPostponed:
-                entry["reason"] = event.reason
-            elif type(event) is SignalAwaited:
-                entry["signal"] = event.name
-        elif isinstance(event, Request):
-            entry["by"] = event.by
-            if type(event) is CloseRequested:
-                entry["reason"] = event.reason
-            elif type(event) is SignalSent:
-                entry["signal"] = event.name
-        elif after.status is Status.PARKED:
-            entry["error"] = after.error
-        if after.attempt:
-            entry["attempt"] = after.attempt
-        return entry
+        # After a completed step, the state is already the next step's.
+        ran = before if before and type(event) is SubProcessCompleted else after
+        entry = {"type": event.type, "at": event.at, "status": after.status, "step": ran.step}
+        if ran.attempt:
+            entry["attempt"] = ran.attempt
+        return entry if type(event) in _UNEVENTFUL else entry | _particulars(event, after)
+
+    async def last_key(self, db: Connection) -> str:
+        return str(await db.fetchval(SQL["last_key"]) or "")
 
     async def load(self, db: Connection, keys: Sequence[str]) -> dict[str, ProcessState]:
         return _states(await db.fetch(SQL["load"], keys))
@@ -137,9 +130,23 @@ class Processes:
         await db.execute(SQL["take_in_again"])
 
 
+def _particulars(event: AnyProcessEvent, after: ProcessState) -> dict[str, Any]:
+    entry: dict[str, Any] = {}
+    if isinstance(event, Outcome):
+        entry["error"], entry["due_at"] = after.error, None if after.due_at == NEVER else after.due_at
+    elif isinstance(event, Request):
+        entry["by"] = event.by
+    elif after.status is Status.PARKED:
+        entry["error"] = after.error
+    if isinstance(event, SubProcessPostponed | CloseRequested):
+        entry["reason"] = event.reason
+    elif isinstance(event, SignalAwaited | SignalSent):
+        entry["signal"] = event.name
+    return entry
+
+
 def _json(value: Any) -> str:
-    # A number too large for a float would otherwise be written as Infinity.
-    return to_json(value, inf_nan_mode="null").decode()
+    return msgspec.json.encode(value).decode()
 
 
 def _row(state: ProcessState, partition: int) -> tuple[Any, ...]:

@@ -1,6 +1,9 @@
 -- name: load
 select * from processes where id = any($1::uuid[])
 
+-- name: last_key
+select id from processes order by id desc limit 1
+
 -- name: load_active
 select * from processes where partition = $1 and status in (1, 2) and due_at is null
 

@@ -15,9 +15,11 @@ from retoma.engine.endings import MAX_PROCESS_SIZE, outcome_of
 from retoma.engine.needs import ALONE
 from retoma.engine.rules import ProcessState
 from retoma.fold import Accepted
+from retoma.logs import RUNNING
 from retoma.outcomes import Park
 from retoma.service import Service
 from retoma.status import Status
+from retoma.tracing import UNTRACED, Tracer
 from retoma_processor import store
 from retoma_processor.lanes import Lanes, ProcessPartition, Waiter
 from retoma_processor.orphans import RESEND_AFTER, Orphans
@@ -70,6 +72,7 @@ class Runner:
     pool: Pool
     lanes: Lanes
     tallies: Tallies
+    tracer: Tracer | None
     _runs: dict[str, Run] = field(default_factory=dict)
     # Has a key for each partition that has been taken over.
     _orphans: dict[ProcessPartition, Orphans] = field(default_factory=dict)
@@ -255,7 +258,9 @@ class Runner:
 
     def _append(self, run: Run, event: ProcessEvent) -> None:
         run.pending, run.appended_at = event, time.monotonic()
-        self.service.log.append(self._topic, event, run.partition.number)
+        value, partition = event.encode(), run.partition
+        partition.echoes[value] = event
+        self.service.log.append_encoded(self._topic, run.state.id, value, partition.number)
 
     # Running a step
 
@@ -270,13 +275,16 @@ class Runner:
         run.task = self.service.spawn(self._attempt(run, attempt))
 
     async def _attempt(self, run: Run, attempt: Attempt) -> None:
-        state, fault = run.state, None
+        state, fault, began = run.state, None, time.monotonic()
+        RUNNING.set((state.id, state.step))
         try:
             if not run.dropped:
-                result, size = await self.steps.perform(attempt, MAX_PROCESS_SIZE - state.size)
+                with self._span(state):
+                    result, size = await self.steps.perform(attempt, MAX_PROCESS_SIZE - state.size)
         except BaseException as error:
             # Whatever a step raises, even SystemExit, is its own failure and not the worker's.
             fault = error
+        RUNNING.set(None)
         run.task = None
         if run.dropped:
             self.pool.leave_step(run.slot)
@@ -287,11 +295,22 @@ class Runner:
             outcome = outcome_of(fault, attempt.step, state, now())
         else:
             outcome = self._completed(run, result, size)
-        self.tallies.add(state, outcome, fault)
+        self.tallies.add(state, outcome, fault, time.monotonic() - began)
         if run.partition in self._orphans:
             self._append(run, outcome)
         else:
             await self._hand_in(run, outcome)
+
+    def _span(self, state: ProcessState) -> contextlib.AbstractContextManager[object]:
+        if self.tracer is None:
+            return UNTRACED
+        return self.tracer.span(
+            f"{state.type}/{state.step}",
+            state.trace,
+            process_id=state.id,
+            attempt=state.attempt,
+            destination=state.destination,
+        )
 
     def _completed(self, run: Run, result: Any, size: int) -> SubProcessCompleted:
         state, needs, terms = run.state, run.slot.needs, {}
