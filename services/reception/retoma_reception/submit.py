@@ -38,7 +38,9 @@ logger = structlog.get_logger()
 
 class Line(msgspec.Struct, forbid_unknown_fields=True):
     # Left unparsed, so that the stored document is the very bytes that were sent.
-    input: msgspec.Raw
+    input: msgspec.Raw = msgspec.field(default_factory=msgspec.Raw)
+    # In place of `input`, for bytes that a line cannot hold as they are, such as line breaks.
+    base64: bytes | None = None
     key: str | None = None
 
 
@@ -162,6 +164,10 @@ async def _checked(process: Process, key: str | None, document: bytes) -> Submis
 def _read_line(process: Process, text: bytes) -> tuple[str | None, bytes]:
     try:
         line = _LINE.decode(text)
+        if bool(line.input) == (line.base64 is not None):
+            raise msgspec.ValidationError("give either `input` or `base64`")
+        if line.base64 is not None:
+            return line.key, line.base64
         # A document that is not JSON travels as a JSON string.
         return line.key, bytes(line.input) if process.takes_json else msgspec.json.decode(
             line.input, type=str
@@ -172,9 +178,8 @@ def _read_line(process: Process, text: bytes) -> tuple[str | None, bytes]:
 
 def _item(number: int, entry: Submission | Problem) -> dict[str, Any]:
     if isinstance(entry, Problem):
-        return {"line": number, "status": entry.status_code, "id": None, "error": as_text(entry.detail)}
-    return (
-        _item(number, entry.problem)
-        if entry.problem
-        else {"line": number, "status": 202, "id": entry.id, "error": None}
-    )
+        error = as_text(entry.detail)
+        return {"line": number, "status": entry.status_code, "id": None, "error": error, "repeat": False}
+    if entry.problem:
+        return _item(number, entry.problem)
+    return {"line": number, "status": 202, "id": entry.id, "error": None, "repeat": entry.is_repeat}
