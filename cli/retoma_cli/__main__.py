@@ -1,3 +1,5 @@
 from retoma_cli.main import app
 
-app(prog_name="retoma")
+# The child processes of reception import this module again.
+if __name__ == "__main__":
+    app(prog_name="retoma")

@@ -25,11 +25,16 @@ class PlainErrors(TyperGroup):
 
 
 def _exit_code(error: Exception) -> int | None:
+    from retoma.client import BadArgument, CallFailed, Refused
     from retoma.errors import SetupError
 
     match error:
         case BrokenPipeError():
             return None  # As under `| head`. Typer ends quietly.
-        case SetupError() | OSError():
+        case SetupError() | OSError() | BadArgument() | Refused(status=400 | 401 | 403 | 422):
             return MISTAKE
+        case Refused():
+            return FAILED
+        case CallFailed():
+            return UNREACHABLE
     return None

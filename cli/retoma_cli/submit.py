@@ -5,143 +5,171 @@ import hashlib
 import json
 import os
 import secrets
-import sys
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
-from urllib.parse import quote
+from typing import NamedTuple
 
+from retoma.client import Accepted, AsyncClient, BatchFailed, CallFailed, InDoubt, ProcessInfo
+from retoma.client.submits import BATCH_BYTES, BATCH_LINES, MAX_DOCUMENT, Outcome
 from retoma.errors import SetupError
-from retoma_cli.api import Api, CallFailed, InDoubt
-from retoma_cli.terminal import printable
+from retoma_cli.folders import visible_files
+from retoma_cli.lanes import Fuse, in_lanes
+from retoma_cli.terminal import note, print_json, progress, say
 
-MEDIA_TYPES = {".xml": "application/xml", ".json": "application/json"}
-AT_ONCE = 16
-# Far above what reception accepts. It keeps a file named by mistake out of memory.
-LARGEST_FILE = 16 * 2**20
-UNFINISHED = {"waiting", "processing"}
+SUFFIXES = (".xml", ".json")
+AT_ONCE = 64
 # In place of a state, for a file that may or may not have a process.
 UNCONFIRMED = "unconfirmed"
 
 
-def find_documents(paths: Iterable[Path]) -> list[Path]:
-    """Each file once, however many of the paths lead to it."""
+class Document(NamedTuple):
+    file: Path
+    content: bytes
+    key: str
+
+
+class Line(NamedTuple):
+    """What is printed for a file."""
+
+    id: str | None = None
+    state: str | None = None
+    error: str | None = None
+    result: object = None
+
+
+def find_documents(paths: Iterable[Path]) -> dict[bytes, Path]:
+    """Each file once, however many of the paths lead to it, by its real path."""
     found: dict[bytes, Path] = {}
     for path in paths:
         for file in _documents_under(path) if path.is_dir() else [path]:
-            found.setdefault(_real_path(file), file)
-    return list(found.values())
-
-
-def _real_path(file: Path) -> bytes:
-    # Path.resolve raises RuntimeError for a link that loops.
-    return os.path.realpath(bytes(file))
+            # Path.resolve raises RuntimeError for a link that loops.
+            found.setdefault(os.path.realpath(bytes(file)), file)
+    return found
 
 
 def _documents_under(folder: Path) -> list[Path]:
-    files = list(_visible_files(folder))
-    documents = sorted(file for file in files if file.suffix.lower() in MEDIA_TYPES)
+    files = list(visible_files(folder))
+    documents = sorted(file for file in files if file.suffix.lower() in SUFFIXES)
     if not documents:
-        raise SetupError(printable(f"There is no .xml or .json file in {folder}."))
+        raise SetupError(f"There is no .xml or .json file in {folder}.")
     if others := len(files) - len(documents):
-        note = f"{folder}: left out {others} (not .xml or .json, or a link to a folder)"
-        print(printable(note), file=sys.stderr)
+        note(f"{folder}: left out {others} (not .xml or .json, or a link to a folder)")
     return documents
 
 
-def _visible_files(folder: Path) -> Iterator[Path]:
-    def fail(error: OSError) -> NoReturn:
-        raise error  # By default a folder that cannot be read is skipped in silence.
-
-    for parent, folders, names in os.walk(folder, onerror=fail):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        # A link to a folder may loop, so it is not followed. It is counted among what was left out.
-        links = [name for name in folders if Path(parent, name).is_symlink()]
-        yield from (Path(parent, name) for name in names + links if not name.startswith("."))
-
-
 class Submission:
-    def __init__(self, api: Api, process_type: str, wait: bool, again: bool, as_json: bool) -> None:
-        self._api, self._wait, self._as_json = api, wait, as_json
-        self._path = f"/v1/submit/{quote(os.fsencode(process_type), safe='')}"
+    def __init__(
+        self, client: AsyncClient, process_type: str, wait: bool, again: bool, as_json: bool
+    ) -> None:
+        self._client, self._type, self._wait, self._as_json = client, process_type, wait, as_json
         self._salt = secrets.token_bytes(16) if again else b""
-        self._unfinished: dict[Path, dict[str, Any]] = {}
+        self._fuse = Fuse()
+        # What is known of the files that have been sent and not printed yet.
+        self._open: dict[Path, Line] = {}
         self._all_well = True
 
-    async def run(self, documents: list[Path]) -> bool:
-        """Prints a line for each document. True if all were accepted and, with `wait`, completed."""
-        try:
-            async with self._api:
-                await self._for_each(documents, self._send)
-                pause = 0.05
-                while self._unfinished:
-                    await asyncio.sleep(pause)
-                    pause = min(pause * 2, 1)
-                    await self._for_each(list(self._unfinished), self._look)
-        finally:
-            # After Ctrl-C these processes go on, so their ids must be told.
-            for file, process in self._unfinished.items():
-                self._print(file, process)
+    async def run(self, files: Mapping[bytes, Path]) -> bool:
+        """Prints a line for each file. True if all were accepted and, with `wait`, completed."""
+        with progress("Submitting", len(files)) as self._advance:
+            try:
+                async with self._client:
+                    for batch in self._batches(files):
+                        await self._send(batch)
+                    pause = 0.05
+                    while self._open:
+                        await asyncio.sleep(pause)
+                        pause = min(pause * 2, 1)
+                        await in_lanes(AT_ONCE, list(self._open), self._look)
+            except asyncio.CancelledError:
+                # After Ctrl-C these processes go on, so their ids must be told.
+                for file, line in list(self._open.items()):
+                    self._print(file, line)
+                raise
         return self._all_well
 
-    async def _for_each(self, files: list[Path], call: Callable[[Path], Awaitable[dict[str, Any]]]) -> None:
-        queue = iter(files)
+    def _batches(self, files: Mapping[bytes, Path]) -> Iterator[list[Document]]:
+        batch, size = list[Document](), 0
+        for real_path, file in files.items():
+            try:
+                with file.open("rb") as source:
+                    # One byte past the limit is enough to have it refused.
+                    content = source.read(MAX_DOCUMENT + 1)
+            except OSError as error:
+                self._fail(file, Line(error=str(error)))
+                continue
+            if len(batch) == BATCH_LINES or size + len(content) > BATCH_BYTES:
+                yield batch
+                batch, size = [], 0
+            # Two files with the same content are two documents, and so is a file that was edited.
+            key = hashlib.sha256(self._salt + real_path + b"\0" + content).hexdigest()
+            batch.append(Document(file, content, key))
+            size += len(content)
+        yield batch
 
-        async def lane() -> None:
-            for file in queue:
-                try:
-                    process = await call(file)
-                    if not {"id", "state"} <= process.keys():
-                        raise CallFailed("the answer is not a process: check RETOMA_URL")
-                except (CallFailed, OSError) as error:
-                    self._all_well = False
-                    known = {"state": UNCONFIRMED} if isinstance(error, InDoubt) else {}
-                    self._print(file, self._unfinished.pop(file, known) | {"error": str(error)})
-                else:
-                    self._note(file, process)
+    async def _send(self, batch: list[Document]) -> None:
+        self._open |= {document.file: Line(state=UNCONFIRMED, error="interrupted") for document in batch}
+        repeats = []
+        for document, outcome in zip(batch, await self._outcomes(batch), strict=True):
+            if not isinstance(outcome, Accepted):
+                self._fuse.note(outcome)
+                state = UNCONFIRMED if isinstance(outcome, InDoubt) else None
+                self._fail(document.file, Line(state=state, error=str(outcome)))
+            elif outcome.repeat:
+                self._open[document.file] = Line(outcome.id)
+                repeats.append(document)
+            else:
+                self._note(document.file, Line(outcome.id, "waiting"), settled=False)
+        await in_lanes(AT_ONCE, repeats, self._repeat)
 
-        await asyncio.gather(*(lane() for _ in range(AT_ONCE)))
-
-    def _read(self, file: Path) -> tuple[bytes, str]:
-        """The content, and its idempotency key."""
-        with file.open("rb") as source:
-            content = source.read(LARGEST_FILE + 1)
-        if len(content) > LARGEST_FILE:
-            raise CallFailed(f"the file is larger than {LARGEST_FILE >> 20} MB")
-        # Two files with the same content are two documents, and so is a file that was edited.
-        return content, hashlib.sha256(self._salt + _real_path(file) + b"\0" + content).hexdigest()
-
-    async def _send(self, file: Path) -> dict[str, Any]:
-        content, key = await asyncio.to_thread(self._read, file)
-        media_type = MEDIA_TYPES.get(file.suffix.lower(), "application/octet-stream")
-        headers = {"Idempotency-Key": key, "Content-Type": media_type}
+    async def _outcomes(self, batch: list[Document]) -> Sequence[Outcome]:
+        contents, keys = [document.content for document in batch], [document.key for document in batch]
         try:
-            return await self._api.call("POST", self._path, content, headers)
-        except asyncio.CancelledError:
-            self._print(file, {"state": UNCONFIRMED, "error": "interrupted"})
-            raise
+            with self._fuse.guard():
+                return await self._client.submit_batch(self._type, contents, keys=keys)
+        except BatchFailed as failed:
+            return failed.outcomes
+        except CallFailed as error:
+            return [error] * len(batch)
 
-    async def _look(self, file: Path) -> dict[str, Any]:
-        return await self._api.call("GET", f"/v1/processes/{self._unfinished[file]['id']}")
+    async def _repeat(self, document: Document) -> None:
+        """A batch does not say how an earlier process is doing. This does, even to a key that cannot read."""
+        await self._update(
+            document.file, lambda: self._client.submit(self._type, document.content, key=document.key)
+        )
 
-    def _note(self, file: Path, process: dict[str, Any]) -> None:
-        if self._wait and process["state"] in UNFINISHED:
-            self._unfinished[file] = process
-            return
-        self._unfinished.pop(file, None)
-        if self._wait and process["state"] != "completed":
-            self._all_well = False
-        self._print(file, process)
+    async def _look(self, file: Path) -> None:
+        await self._update(file, lambda: self._client.process(str(self._open[file].id)))
 
-    def _print(self, file: Path, process: dict[str, Any]) -> None:
-        fields = {name: process.get(name) for name in ("id", "state", "error", "result")}
-        if self._as_json:
-            line = json.dumps({"file": str(file), **fields})
+    async def _update(self, file: Path, ask: Callable[[], Awaitable[ProcessInfo]]) -> None:
+        try:
+            with self._fuse.guard():
+                process = await ask()
+        except CallFailed as error:
+            self._fail(file, self._open[file]._replace(error=str(error)))
         else:
-            status = " ".join(str(fields[name]) for name in ("id", "state") if fields[name])
-            line = f"{file}: {status or 'not accepted'}"
-            if fields["error"]:
-                line += f": {fields['error']}"
-            elif fields["result"] is not None:
-                line += f": {json.dumps(fields['result'], ensure_ascii=False)}"
-        print(printable(line), flush=True)
+            self._note(file, Line(process.id, process.state, process.error, process.result), process.settled)
+
+    def _note(self, file: Path, line: Line, settled: bool) -> None:
+        if self._wait and not settled:
+            self._open[file] = line
+        elif self._wait and line.state != "completed":
+            self._fail(file, line)
+        else:
+            self._print(file, line)
+
+    def _fail(self, file: Path, line: Line) -> None:
+        self._all_well = False
+        self._print(file, line)
+
+    def _print(self, file: Path, line: Line) -> None:
+        self._open.pop(file, None)
+        self._advance(1)
+        if self._as_json:
+            print_json({"file": str(file), **line._asdict()})
+            return
+        text = f"{file}: {' '.join(filter(None, (line.id, line.state))) or 'not accepted'}"
+        if line.error:
+            text += f": {line.error}"
+        elif line.result is not None:
+            text += f": {json.dumps(line.result, ensure_ascii=False)}"
+        say(text)

@@ -1,4 +1,6 @@
 import asyncio
+import base64
+import hashlib
 import itertools
 import json
 import os
@@ -9,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from retoma_cli.api import Api
+from retoma.client import AsyncClient
 from retoma_cli.local.child import Child
 from retoma_cli.local.service import RETOMA
 from retoma_cli.submit import Submission, find_documents
@@ -50,7 +52,7 @@ def test_what_a_folder_leaves_out_is_counted(tmp_path, capsys):
     document = write(tmp_path / "a.xml")
     write(tmp_path / "a.pdf")
     (tmp_path / "loop").symlink_to(tmp_path)
-    assert find_documents([tmp_path]) == [document]
+    assert list(find_documents([tmp_path]).values()) == [document]
     assert "left out 2" in capsys.readouterr().err
 
 
@@ -66,6 +68,19 @@ def test_repeating_the_command_starts_nothing_twice(deployment, tmp_path):
     copy = id_of(write(tmp_path / "b.json", name="same"))
     edited = id_of(write(tmp_path / "a.json", name="edited"))
     assert len({first, anew, copy, edited}) == 4
+
+
+def test_files_are_stored_byte_for_byte_under_the_keys_of_earlier_releases(deployment, tmp_path):
+    content = '\ufeff{\r\n  "name": "José"\r\n}\r\n'.encode()
+    for name in ("old.json", "new.json"):
+        (tmp_path / name).write_bytes(content)
+    key = hashlib.sha256(bytes((tmp_path / "old.json").resolve()) + b"\0" + content).hexdigest()
+    headers = {"Idempotency-Key": key, "Prefer": "wait=60"}
+    earlier = deployment.http.post("/v1/submit/greeting", content=content, headers=headers).json()
+    code, lines = submit(deployment, ".", cwd=tmp_path)
+    assert code == 0
+    assert (lines["old.json"]["id"], lines["old.json"]["result"]) == (earlier["id"], "Hello, José")
+    assert deployment.http.get(f"/v1/processes/{lines['new.json']['id']}/document").content == content
 
 
 def test_a_refused_file_is_explained_and_does_not_hold_up_the_others(deployment, tmp_path):
@@ -121,11 +136,11 @@ def scripted(statuses):
     class Scripted(BaseHTTPRequestHandler):
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"]))
-            requests.append((self.headers["Idempotency-Key"], body))
+            requests.append(json.loads(body))
             if status := next(statuses):
                 self.send_response(status)
                 self.end_headers()
-                self.wfile.write(b'{"id": "p1", "state": "waiting"}')
+                self.wfile.write(b'{"items": [{"status": 202, "id": "p1", "error": null}]}')
 
     with HTTPServer(("127.0.0.1", 0), Scripted) as server:
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
@@ -138,7 +153,9 @@ def test_it_repeats_the_same_request_while_reception_is_busy_or_away(tmp_path):
     with scripted([429, None, 503, 202]) as (env, requests):
         done = run_cli("submit", "greeting", file, env=env)
     assert (done.returncode, done.stdout) == (0, f"{file}: p1 waiting\n")
-    assert requests == [(requests[0][0], file.read_bytes())] * 4
+    assert (
+        requests == [{"key": requests[0]["key"], "base64": base64.b64encode(file.read_bytes()).decode()}] * 4
+    )
 
 
 @pytest.mark.parametrize(
@@ -157,8 +174,10 @@ def test_a_file_that_may_have_a_process_is_never_called_not_accepted(
 ):
     file = write(tmp_path / "a.json", name="x")
     with scripted(statuses) as (env, _):
-        submission = Submission(Api(*env.values(), patience), "greeting", False, False, False)
-        assert not asyncio.run(submission.run([file]))
+        submission = Submission(
+            AsyncClient(*env.values(), patience=patience), "greeting", False, False, False
+        )
+        assert not asyncio.run(submission.run(find_documents([file])))
     assert capsys.readouterr().out.startswith(f"{file}: {told}: ")
 
 

@@ -1,0 +1,43 @@
+"""Which installation a command talks to: the one that the environment names, or else `retoma dev`."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from retoma.client import AsyncClient, Client
+
+DEFAULT_DATA = Path(".retoma")
+RECEPTION = ("RETOMA_URL", "RETOMA_API_KEY")
+SERVERS = ("RETOMA_KAFKA", "RETOMA_DATABASE_URL", "RETOMA_MQTT_URL")
+# Seconds. Somebody is looking at the terminal.
+PATIENCE = 3
+
+
+def locate(*names: str) -> None:
+    """Takes the settings of the `retoma dev` in this folder, unless any of `names` is set.
+
+    It takes all or none, so that a key never goes to another installation.
+    """
+    from retoma.errors import SetupError
+    from retoma_cli.local.folder import published_settings
+
+    if any(map(os.environ.get, names)):
+        return
+    if (settings := published_settings(DEFAULT_DATA)) is None:
+        raise SetupError(f"Set {' and '.join(names[:2])}, or start `retoma dev` in this folder.")
+    os.environ.update(settings)
+
+
+def connect(patience: float = PATIENCE) -> "Client":
+    from retoma.client import Client
+
+    locate(*RECEPTION)
+    return Client(patience=patience)
+
+
+def connect_async(patience: float) -> "AsyncClient":
+    from retoma.client import AsyncClient
+
+    locate(*RECEPTION)
+    return AsyncClient(patience=patience)
