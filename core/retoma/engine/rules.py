@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from operator import attrgetter
 from typing import Any, NamedTuple, assert_never
 
+from retoma import enrolment
 from retoma.status import ENDED, Status
 from retoma_schemas.processes import (
     MAX_SIGNALS,
@@ -72,6 +73,8 @@ class ProcessState:
     steps: tuple[str, ...] = ()
     # One for each completed step, so their number is also the index of the current one.
     results: tuple[Any, ...] = ()
+    # Why the step asked to wait, or the signal that it waits for.
+    reason: str | None = None
     awaiting: str | None = None
     trace: str | None = None
     signals: Mapping[str, Signal] = field(default_factory=dict)
@@ -157,7 +160,11 @@ def _accepts(state: ProcessState, event: AnyProcessEvent, owner: str | None) -> 
         case CloseRequested():
             return state.status is Status.PARKED
         case SignalSent():
-            return event.name not in state.signals and len(state.signals) < MAX_SIGNALS
+            return (
+                event.name not in state.signals
+                and len(state.signals) < MAX_SIGNALS
+                and not event.name.startswith(enrolment.PREFIX)
+            )
         case ProcessCreated():
             return False
         case _:
@@ -180,6 +187,7 @@ def _apply(state: ProcessState, event: AnyProcessEvent, owner: str | None) -> No
         case SubProcessPostponed():
             state.error, state.crashes = None, 0
             _stop(state, Status.WAITING, event.until)
+            state.reason = event.reason
         case SignalAwaited():
             state.error, state.crashes = None, 0
             state.waits = {**state.waits, event.name: event.until}
@@ -256,7 +264,7 @@ def _complete_step(state: ProcessState, event: SubProcessCompleted, owner: str |
 
 def _claim(state: ProcessState, event: ProcessStarted | SubProcessCompleted) -> None:
     state.status, state.due_at, state.alone = Status.PROCESSING, None, False
-    state.awaiting = None
+    state.reason = state.awaiting = None
     state.claim += 1
     state.attempt += 1
     state.worker, state.started_at, state.timeout = event.worker, event.at, event.timeout
@@ -268,4 +276,4 @@ def _stop(state: ProcessState, status: Status, due_at: datetime | None = None) -
     if state.cancel_requested and status not in ENDED:
         status, due_at = Status.CANCELLED, None
     state.status, state.due_at, state.alone = status, due_at, False
-    state.worker = state.started_at = state.timeout = state.awaiting = None
+    state.worker = state.started_at = state.timeout = state.reason = state.awaiting = None

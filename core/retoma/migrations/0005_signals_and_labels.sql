@@ -8,6 +8,8 @@ create table labels (
 create index labels_by_process on labels (process_id);
 
 alter table processes
+    -- Why its step asked to wait.
+    add column reason text,
     -- The signal that it waits for.
     add column awaiting text,
     -- The W3C traceparent of its request.

@@ -2,6 +2,7 @@ from retoma.outbox import relay
 from retoma.service import Service
 from retoma.settings import Settings, load
 from retoma_contingency.announce import announce
+from retoma_contingency.enrolments import Waker
 from retoma_contingency.gauges import measure
 from retoma_contingency.resume import Resumer
 from retoma_contingency.watch import watch
@@ -14,6 +15,7 @@ async def serve(port: int) -> None:
         port,
         background=[
             Resumer(service).run(),
+            Waker(service).run(),
             announce(service),
             relay(service),
             watch(service),

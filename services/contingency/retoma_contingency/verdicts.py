@@ -6,6 +6,7 @@ from retoma.database import queries
 from retoma.service import Service
 from retoma_contingency.outages import Calls, Outage, judge
 from retoma_schemas.base import now
+from retoma_schemas.processes import WEBHOOK
 
 SQL = queries("retoma_contingency", "verdicts.sql")
 # If the watch dies, retries fall back on their own back-off after this many seconds.
@@ -27,5 +28,7 @@ async def renew(service: Service, calls: Mapping[str, Calls]) -> None:
     # Stored first and marked after, so that a crash in between repeats a notification and loses none.
     for outage in outages:
         if not outage.told:
-            await service.log.confirm(service.settings.topic("notifications"), outage.notification())
+            # A webhook that is down would be told so through itself.
+            if not outage.destination.startswith(WEBHOOK):
+                await service.log.confirm(service.settings.topic("notifications"), outage.notification())
             await db.execute(SQL["told"], outage.destination)

@@ -155,6 +155,7 @@ def _row(state: ProcessState, partition: int) -> tuple[Any, ...]:
         _json(state.steps),
         _json(state.results),
         partition,
+        state.reason,
         state.awaiting,
         state.trace,
         _json(state.signals) if state.signals else None,
@@ -164,9 +165,9 @@ def _row(state: ProcessState, partition: int) -> tuple[Any, ...]:
 
 def _states(rows: Iterable[Record]) -> dict[str, ProcessState]:
     states = {}
-    for process_id, *plain, steps, results, _, awaiting, trace, signals, waits in rows:
+    for process_id, *plain, steps, results, _, reason, awaiting, trace, signals, waits in rows:
         state = ProcessState(str(process_id), *plain)
-        state.awaiting, state.trace = awaiting, trace
+        state.reason, state.awaiting, state.trace = reason, awaiting, trace
         if signals:
             state.signals = _SIGNALS.validate_json(signals)
         if waits:

@@ -19,7 +19,7 @@ on conflict (id) do update set
     destination = excluded.destination, due_at = excluded.due_at, claim = excluded.claim,
     worker = excluded.worker, started_at = excluded.started_at, timeout = excluded.timeout,
     alone = excluded.alone, cancellable = excluded.cancellable, cancel_requested = excluded.cancel_requested,
-    awaiting = excluded.awaiting, signals = excluded.signals, waits = excluded.waits
+    reason = excluded.reason, awaiting = excluded.awaiting, signals = excluded.signals, waits = excluded.waits
 
 -- name: count
 with projected as (

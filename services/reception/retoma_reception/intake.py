@@ -44,11 +44,13 @@ class Submission:
     problem: Problem | None = None
 
     @classmethod
-    def of(cls, process_type: str, key: str | None, document: bytes) -> "Submission":
+    def of(
+        cls, process_type: str, key: str | None, document: bytes, trace: str | None = None
+    ) -> "Submission":
         if len(document) > MAX_DOCUMENT:
             raise Problem(413, f"The document is larger than the limit of {MAX_DOCUMENT} bytes.")
         process_id, at = str(uuid7()), now()
-        event = ProcessCreated.of(process_id, process_type, document, at).encode()
+        event = ProcessCreated.of(process_id, process_type, document, at, trace).encode()
         if len(event) > MAX_RECORD:
             raise Problem(
                 413, "The document is too large for the log once its control characters are escaped."
@@ -67,6 +69,7 @@ class Intake:
     def __init__(self, service: Service, max_backlog: int) -> None:
         self._service, self._max_backlog = service, max_backlog
         self._queue: list[tuple[Sequence[Submission], asyncio.Future[None]]] = []
+        self._second, self._recent = -1, list[asyncio.Future[None]]()
         self._queued_bytes = 0
         self._arrived = asyncio.Event()
         self._backlog = Counter[str]()
@@ -84,11 +87,16 @@ class Intake:
                     f"{self._max_backlog} processes of type {submission.type!r} are unfinished. Try later."
                 )
                 submission.problem = Problem(429, detail, {"Retry-After": "10"})
-        stored = asyncio.get_running_loop().create_future()
+        loop = asyncio.get_running_loop()
+        stored = loop.create_future()
+        # The requests of one second share a timer, as one for each costs more than storing it.
+        if (second := int(loop.time())) != self._second:
+            self._second, self._recent = second, []
+            loop.call_later(PATIENCE, _answer, self._recent, False)
+        self._recent.append(stored)
         self._queue.append((submissions, stored))
         self._arrived.set()
-        async with asyncio.timeout(PATIENCE):
-            await stored
+        await stored
 
     async def commit(self) -> NoReturn:
         """Each commit takes whatever arrived during the last one."""
@@ -96,18 +104,11 @@ class Intake:
             await self._arrived.wait()
             self._arrived.clear()
             group, self._queue, self._queued_bytes = self._queue, [], 0
-            began, failed = time.monotonic(), False
-            try:
+            began, committed = time.monotonic(), False
+            with contextlib.suppress(*UNAVAILABLE):
                 await self._commit([submission for submissions, _ in group for submission in submissions])
-            except UNAVAILABLE:
-                failed = True
-            for _, stored in group:
-                if stored.cancelled():
-                    continue
-                if failed:
-                    stored.set_exception(unavailable("PostgreSQL"))
-                else:
-                    stored.set_result(None)
+                committed = True
+            _answer([stored for _, stored in group], committed)
             await asyncio.sleep(began + min(len(group) * CYCLE_PER_REQUEST, MAX_CYCLE) - time.monotonic())
 
     async def _commit(self, submissions: Sequence[Submission]) -> None:
@@ -139,3 +140,13 @@ class Intake:
                     self._backlog[process_type] += n if status in (Status.WAITING, Status.PROCESSING) else 0
             # Counting takes longer while no processor empties the intake table.
             await asyncio.sleep(min(1 + 20 * (time.monotonic() - began), 10))
+
+
+def _answer(requests: Sequence[asyncio.Future[None]], committed: bool) -> None:
+    for stored in requests:
+        if stored.done():
+            continue
+        if committed:
+            stored.set_result(None)
+        else:
+            stored.set_exception(unavailable("PostgreSQL"))

@@ -5,7 +5,7 @@ import codecs
 import contextlib
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -19,11 +19,12 @@ from retoma.database import UNAVAILABLE
 from retoma.definition import Process
 from retoma.outcomes import InvalidInput
 from retoma.status import ENDED
+from retoma.tracing import UNTRACED, Tracer, tracer_for
 from retoma_reception.endings import Endings
 from retoma_reception.gate import limited
 from retoma_reception.intake import Intake, Submission
 from retoma_reception.problems import Problem, problem_of
-from retoma_reception.views import ProcessView
+from retoma_reception.views import ProcessView, by_name
 from retoma_schemas.base import as_text
 from retoma_schemas.processes import MAX_DOCUMENT
 
@@ -32,6 +33,8 @@ MAX_WAIT = 300
 _PATH = re.compile(r"/v1/submit/(?P<type>[^/]+)(?P<batch>/batch)?")
 _KEY = re.compile(r"[^\x00-\x1f\x7f]{1,255}")
 _WAIT = re.compile(r'(?:^|,)\s*wait\s*=\s*"?([0-9]+(?:\.[0-9]+)?)', re.IGNORECASE)
+
+Headers = Mapping[bytes, bytes]
 
 logger = structlog.get_logger()
 
@@ -55,6 +58,7 @@ class Submit:
     intake: Intake
     endings: Endings
     otherwise: ASGIApp
+    tracer: Tracer | None = field(default_factory=lambda: tracer_for("reception"))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if not (route := _PATH.fullmatch(scope["path"])):
@@ -64,7 +68,9 @@ class Submit:
             if scope["method"] != "POST":
                 raise Problem(405, "Submit with POST.", {"Allow": "POST"})
             handler = self._batch if route["batch"] else self._one
-            response = await handler(self._type(route["type"]), scope, receive)
+            process, headers = self._type(route["type"]), dict(scope["headers"])
+            with self._span(process, headers) as trace:
+                response = await handler(process, headers, receive, trace)
         except Exception as error:
             problem = problem_of(error)
             if problem.status_code == 500 and not isinstance(error, Problem):
@@ -72,10 +78,14 @@ class Submit:
             response = problem.response()
         await response(scope, receive, send)
 
-    async def _one(self, process: Process, scope: Scope, receive: Receive) -> Response:
-        headers = dict(scope["headers"])
+    def _span(self, process: Process, headers: Headers) -> contextlib.AbstractContextManager[str | None]:
+        if self.tracer is None:
+            return UNTRACED
+        return self.tracer.span(f"submit {process.name}", headers.get(b"traceparent", b"").decode("latin-1"))
+
+    async def _one(self, process: Process, headers: Headers, receive: Receive, trace: str | None) -> Response:
         document = await _body(limited(receive, int(headers.get(b"content-length", 0)), MAX_DOCUMENT))
-        submission = await _checked(process, _key(headers), document)
+        submission = await _checked(process, _key(headers), document, trace)
         await self.intake.store([submission])
         if submission.problem:
             raise submission.problem
@@ -87,6 +97,8 @@ class Submit:
         wait = _WAIT.search(headers[b"prefer"].decode("latin-1")) if b"prefer" in headers else None
         if wait and view.status not in ENDED:
             view = await self.endings.wait(view.id, min(float(wait[1]), MAX_WAIT)) or await self._latest(view)
+        if submission.labels and not view.labels:
+            view.labels = by_name(submission.labels)
         status = 200 if wait and view.status in ENDED else 202
         return Response(
             view.__pydantic_serializer__.to_json(view),
@@ -95,11 +107,13 @@ class Submit:
             "application/json",
         )
 
-    async def _batch(self, process: Process, scope: Scope, receive: Receive) -> Response:
+    async def _batch(
+        self, process: Process, headers: Headers, receive: Receive, trace: str | None
+    ) -> Response:
         lines = (await _body(receive)).removeprefix(codecs.BOM_UTF8).rstrip().split(b"\n", MAX_LINES)
         if len(lines) > MAX_LINES:
             raise Problem(413, f"A batch has at most {MAX_LINES} lines.")
-        batch_key = _key(dict(scope["headers"]))
+        batch_key = _key(headers)
         entries: dict[int, Submission | Problem] = {}
         for number, line in enumerate(lines, 1):
             if line and not line.isspace():
@@ -107,7 +121,7 @@ class Submit:
                     key, document = _read_line(process, line)
                     if key is None and batch_key is not None:
                         key = f"{batch_key}#{number}"
-                    entries[number] = await _checked(process, key, document)
+                    entries[number] = await _checked(process, key, document, trace)
                 except Problem as problem:
                     entries[number] = problem
         await self.intake.store([entry for entry in entries.values() if isinstance(entry, Submission)])
@@ -139,15 +153,15 @@ async def _body(receive: Receive) -> bytes:
     raise ClientDisconnect
 
 
-def _key(headers: Mapping[bytes, bytes]) -> str | None:
+def _key(headers: Headers) -> str | None:
     key = headers.get(b"idempotency-key")
     return None if key is None else key.decode(errors="backslashreplace")
 
 
-async def _checked(process: Process, key: str | None, document: bytes) -> Submission:
+async def _checked(process: Process, key: str | None, document: bytes, trace: str | None) -> Submission:
     if key is not None and not _KEY.fullmatch(key):
         raise Problem(400, "An idempotency key has 1 to 255 characters, none of them a control character.")
-    submission = Submission.of(process.name, key, document)
+    submission = Submission.of(process.name, key, document, trace)
     try:
         if process.takes_json:
             submission.labels = process.admit(document)
