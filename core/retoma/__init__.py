@@ -3,9 +3,19 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from retoma.enrolment import EnrolmentFailed
 from retoma.outcomes import InvalidInput, Park, Reject, RetryLater, SignalTimeout
 
-__all__ = ["Context", "InvalidInput", "Park", "Process", "Reject", "RetryLater", "SignalTimeout"]
+__all__ = [
+    "Context",
+    "EnrolmentFailed",
+    "InvalidInput",
+    "Park",
+    "Process",
+    "Reject",
+    "RetryLater",
+    "SignalTimeout",
+]
 
 if TYPE_CHECKING:
     from retoma.context import Context
