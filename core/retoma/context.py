@@ -99,7 +99,7 @@ class Context:
             raise Park(f"Cannot wait for a signal named {name!r} with a time-out of {timeout!r}: check both.")
         signal, until = self._state.signals.get(name), self._waits_until(name)
         # One that came too late stays too late, so that each attempt takes the same branch.
-        if signal and (until is None or signal.at <= until):
+        if signal and (until is None or signal.at < until):
             return from_json(to_json(signal.payload))
         if until and (signal or self.now() >= until):
             raise SignalTimeout(f"The signal {name!r} did not come in time.")

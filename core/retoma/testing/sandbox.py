@@ -17,6 +17,7 @@ from retoma.status import ENDED, Status
 from retoma.testing.run import Run
 from retoma.testing.worker import work
 from retoma.testing.world import World
+from retoma_schemas.processes import NEVER
 
 MAX_TURNS = 1000
 
@@ -63,23 +64,25 @@ class _Sandbox:
         while True:
             self._runs = [run for run in self._runs if run.folded.status not in ENDED]
             due = {run: at for run in self._runs if (at := self._due_at(run))}
-            if end is None and all(
-                run.awaiting and at == run.folded.due_at > self.now for run, at in due.items()
-            ):
+            moment = max(self.now, min(due.values(), default=NEVER))
+            if end is None and all(self._awaits_the_test(run, at) for run, at in due.items()):
                 return
-            run = min(due, key=due.__getitem__, default=None)
-            if run is None or (end and due[run] > end):
-                self._world.time = end or self.now
+            if end and moment > end:
+                self._world.time = end
                 return
-            if end and due[run] > self.now:
+            if end and moment > self.now:
                 turns.clear()
-            self._world.time = max(self.now, due[run])
-            turns[run] += 1
-            if turns[run] > MAX_TURNS:
-                raise Stuck(
-                    f"{run!r} has had {MAX_TURNS} turns. To see it wait, use `skip`."
-                ) from run.exception
-            await work(run, self._world)
+            self._world.time = moment
+            for run in [run for run, at in due.items() if at <= moment]:
+                turns[run] += 1
+                if turns[run] > MAX_TURNS:
+                    raise Stuck(
+                        f"{run!r} has had {MAX_TURNS} turns. To see it wait, use `skip`."
+                    ) from run.exception
+                await work(run, self._world)
+
+    def _awaits_the_test(self, run: Run, due_at: datetime) -> bool:
+        return bool(run.awaiting) and due_at == run.folded.due_at and due_at > self.now
 
     def _due_at(self, run: Run) -> datetime | None:
         state = run.folded

@@ -24,6 +24,9 @@ THREADS = ThreadPoolExecutor(thread_name_prefix="step")
 
 async def work(run: Run, world: World) -> None:
     """Runs a waiting process until it waits again, or ends."""
+    # The step of another process may just have cancelled it.
+    if run.folded.status is not Status.WAITING:
+        return
     steps = Steps({run.process.name: run.process}, world, THREADS)
     is_new = run.folded.claim == 0
     if not is_new and not run.folded.is_ready:
