@@ -9,7 +9,7 @@ from asyncpg import Record
 
 from retoma.database import Connection, persevere, queries
 from retoma.service import Service
-from retoma_schemas.base import Event
+from retoma_schemas.base import Event, Notification
 
 SQL = queries("retoma", "sql/outbox.sql")
 BATCH = 1000
@@ -28,14 +28,18 @@ class Outbox:
 
     @contextlib.asynccontextmanager
     async def transaction(self) -> AsyncIterator[tuple[Connection, list[Event]]]:
-        """The events added to the list are stored with the transaction. Nobody waits for Kafka."""
+        """The events added to the list are stored with the transaction. Nobody waits for Kafka.
+
+        Notifications among them go to their own topic.
+        """
         events: list[Event] = []
         async with self._service.db.acquire() as db, db.transaction():
             yield db, events
             if not events:
                 return
             keys, values = [event.key for event in events], [event.encode() for event in events]
-            rows = await db.fetch(SQL["store"], self._topic, keys, values)
+            topics = ["notifications" if isinstance(event, Notification) else self._topic for event in events]
+            rows = await db.fetch(SQL["store"], topics, keys, values)
         self._held += rows[: MAX_HELD - len(self._held)]
         if not self._forwarding or self._forwarding.done():
             self._forwarding = asyncio.create_task(self._forward())

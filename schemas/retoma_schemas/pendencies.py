@@ -10,8 +10,10 @@ from pydantic_core import from_json, to_json
 
 from retoma_schemas.base import Count, Event, Moment, Name, Notification, Text
 
-# For one gateway, and for one template.
+# For one gateway, and for one template to name.
 MAX_DEVICES = 1000
+# For one device, and for one template.
+MAX_GROUPS = 100
 MAX_HANDLER_DATA = 16 * 1024
 
 
@@ -209,6 +211,19 @@ class DeviceNotification(Notification):
     gateway: Id
     device: Id
     code: Text
+
+    @property
+    def key(self) -> str:
+        return self.device
+
+
+class DeletionNotification(Notification):
+    """A device was deleted while it might still hold templates, which Retoma can no longer remove."""
+
+    type: Literal["device_deleted"] = "device_deleted"
+    gateway: Id
+    device: Id
+    templates_left: Count
 
     @property
     def key(self) -> str:

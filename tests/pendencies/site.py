@@ -59,12 +59,15 @@ class Site:
         for device in devices or self.devices:
             self.gateway.set_behaviour(device, behaviour, *arguments)
 
-    def enrol(self, person=None, devices=None, photo=PHOTO):
+    def enrol(self, person=None, devices=None, photo=PHOTO, **more):
         """Gives the version, or None if nothing changed."""
         devices = self.devices if devices is None else devices
-        body = {"name": NAME, "data": base64.b64encode(photo).decode(), "devices": devices}
+        body = {"name": NAME, "data": base64.b64encode(photo).decode(), "devices": devices} | more
         changes = self.call("PUT", f"/people/{person or self.person}/templates/face", body)["changes"]
         return changes[0]["version"] if changes else None
+
+    def join(self, device, *groups):
+        return self.call("PUT", f"/devices/{device}", {"gateway": self.id, "groups": groups})
 
     def pendencies(self, **filters):
         return self.call("GET", "/pendencies", gateway=self.id, limit=1000, **filters)["items"]

@@ -193,3 +193,134 @@ def test_a_permanent_error_gives_up_at_once_until_an_operator_retries(d, site_in
     assert site.call("POST", "/pendencies/retry", {"gateway": site.id, "since": "2020-01-01"})["rearmed"] == 1
     site.settle()
     assert len(site.gateway.messages) == 2
+
+
+def holders(site, person):
+    site.settle(person)
+    return [device for device in site.devices if person in site.held(device)]
+
+
+def test_a_device_that_joins_a_group_gets_everybody_in_it_and_loses_them_on_leaving(d, site_in):
+    site = site_in(d, 2).connect()
+    (first, late), (member, named, twice, erased) = site.devices, site.people(4)
+    lobby, lab = f"{site.id}-lobby", f"{site.id}-lab"
+    site.join(first, lobby)
+    site.enrol(member, [], groups=[lobby])
+    site.enrol(named, [late], groups=[lobby])
+    site.enrol(twice, [], groups=[lobby, lab])
+    site.enrol(erased, [], groups=[lobby])
+    site.call("DELETE", f"/people/{erased}")
+    assert holders(site, member) == [first]
+    assert site.enrol(member, [], groups=[lobby, lobby]) is None
+
+    site.join(late, lobby, lab)
+    assert [holders(site, person) for person in (member, named, twice, erased)] == [[first, late]] * 3 + [[]]
+    assert site.call("PUT", f"/devices/{late}", {"gateway": site.id})["groups"] == [lab, lobby]
+    assert [device["id"] for device in site.call("GET", "/devices", group=lab)["items"]] == [late]
+
+    site.join(late, lab)
+    assert [holders(site, person) for person in (member, named, twice)] == [[first]] + [[first, late]] * 2
+    sent = [m for m in site.gateway.messages if m["person"] == named]
+    assert [len(message["targets"]) for message in sent] == [2]
+
+
+def test_a_template_may_name_groups_alone_and_is_told_of_the_empty_ones(d, site_in):
+    site = site_in(d).connect()
+    (device,), path = site.devices, f"/people/{site.person}/templates/face"
+    site.join(device, site.id)
+    body = {"name": NAME, "data": base64.b64encode(PHOTO).decode(), "groups": [site.id, "misspelt"]}
+    assert site.call("PUT", path, body)["empty_groups"] == ["misspelt"]
+    assert holders(site, site.person) == [device]
+
+    refused = d.http.delete(f"/v1{path}/devices/{device}")
+    assert (refused.status_code, site.id in refused.json()["detail"]) == (409, True)
+    assert site.call("PUT", f"{path}/devices/{device}")["changes"] == []
+    site.join(device)
+    assert holders(site, site.person) == [device]
+    assert site.call("GET", f"/people/{site.person}")["templates"] == [
+        {"kind": "face", "devices": [device], "groups": [site.id, "misspelt"]}
+    ]
+
+
+def test_people_enrolled_while_devices_join_their_group_all_reach_them(d, site_in):
+    site = site_in(d, 6).connect()
+    people = site.people(24)
+    with ThreadPoolExecutor(8) as pool:
+        calls = []
+        for number, person in enumerate(people):
+            calls.append(pool.submit(site.enrol, person, [], groups=[site.id]))
+            if number % 4 == 0:
+                calls.append(pool.submit(site.join, site.devices[number // 4], site.id))
+    for call in calls:
+        call.result()
+    assert [holders(site, person) for person in people] == [site.devices] * len(people)
+
+
+def test_a_deleted_device_that_returns_in_a_group_keeps_only_that_groups_people(d, site_in):
+    site = site_in(d).connect()
+    (device,), (member, named) = site.devices, site.people(2)
+    site.join(device, site.id)
+    site.enrol(member, [], groups=[site.id])
+    site.enrol(named)
+    site.settle(member, named)
+
+    def recorded():
+        items = site.call("GET", "/deleted-devices")["items"]
+        return [(each["gateway"], each["templates_left"]) for each in items if each["id"] == device]
+
+    site.call("DELETE", f"/devices/{device}")
+    assert recorded() == [(site.id, 2)]
+    (told,) = until(lambda: site.notifications("device_deleted"))
+    assert (told["device"], told["templates_left"]) == (device, 2)
+
+    site.join(device, site.id)
+    assert (holders(site, member), holders(site, named), recorded()) == ([device], [], [])
+
+
+def test_a_resync_unblocks_one_device_and_asks_everything_of_it_again(d, site_in):
+    site = site_in(d, 2).connect()
+    (replaced, _), (present, gone, refused) = site.devices, site.people(3)
+    first = site.enrol(present)
+    site.enrol(gone)
+    site.call("DELETE", f"/people/{gone}")
+    site.settle(present, gone)
+    site.tell("fail", "bad_credentials", devices=[replaced])
+    site.enrol(refused, [replaced])
+    site.pendency(blocked=True)
+    (listed,) = [each for each in site.call("GET", "/gateways")["items"] if each["id"] == site.id]
+    assert (listed["online"], listed["devices"], listed["blocked"]) == (
+        True,
+        2,
+        {replaced: "bad_credentials"},
+    )
+    assert (listed["pending"], listed["gave_up"], listed["overdue_removals"]) == (1, 0, 0)
+    assert [e["id"] for e in site.call("GET", "/devices", gateway=site.id, blocked=True)["items"]] == [
+        replaced
+    ]
+
+    site.tell("ack")
+    before = len(site.gateway.messages)
+    assert site.call("POST", f"/devices/{replaced}/resync") == {
+        "id": replaced,
+        "enrolments": 2,
+        "removals": 1,
+    }
+    site.settle(present, gone, refused)
+    again = {m["person"]: (m["action"], *m["targets"]) for m in site.gateway.messages[before:]}
+    target = {"device": replaced, "version": again[present][1]["version"]}
+    assert again == {present: ("enroll", target), refused: ("enroll", target), gone: ("remove", target)}
+    assert target["version"] > first
+
+
+def test_one_pendency_is_retried_alone(d, site_in):
+    site = site_in(d, 2).connect()
+    site.tell("fail", "no_face")
+    site.enrol()
+    card = {"name": NAME, "data": "AAAA", "devices": site.devices}
+    site.call("PUT", f"/people/{site.person}/templates/card", card)
+    until(lambda: len(site.pendencies(gave_up=True)) == 4)
+
+    site.tell("ack")
+    one = {"person": site.person, "kind": "card", "device": site.devices[0]}
+    assert site.call("POST", "/pendencies/retry", one)["rearmed"] == 1
+    until(lambda: [p["kind"] for p in site.pendencies()] == ["card", "face", "face"])

@@ -1,7 +1,7 @@
 -- name: store
 insert into outbox (topic, key, value, due_at)
-select $1, key, value, clock_timestamp() + interval '2 seconds'
-from unnest($2::text[], $3::bytea[]) as event (key, value)
+select topic, key, value, clock_timestamp() + interval '2 seconds'
+from unnest($1::text[], $2::text[], $3::bytea[]) as event (topic, key, value)
 returning id, topic, key, value
 
 -- name: take

@@ -4,7 +4,7 @@ from fastapi import APIRouter
 
 from retoma.outbox import Outbox
 from retoma.service import Service
-from retoma_reception.access import devices, pendencies, people
+from retoma_reception.access import devices, gateways, pendencies, people
 from retoma_reception.access.pendencies import pendency_counts
 
 __all__ = ["pendency_counts", "router"]
@@ -14,4 +14,5 @@ def router(service: Service) -> APIRouter:
     routes, outbox = APIRouter(), Outbox(service, "pendencies")
     for part in (devices, people, pendencies):
         routes.include_router(part.router(service.db, outbox))
+    routes.include_router(gateways.router(service.db))
     return routes

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from asyncpg import Record
 from fastapi import APIRouter, Query
-from pydantic import BaseModel, BeforeValidator, Json
+from pydantic import BaseModel, BeforeValidator, Field, Json
 
 from retoma.database import Connection, Pool
 from retoma.outbox import Outbox
@@ -32,12 +32,17 @@ def _midnight(value: Any) -> Any:
 
 class Filter(BaseModel, extra="forbid"):
     person: Id | None = None
+    kind: Id | None = None
     device: Id | None = None
     gateway: Id | None = None
-    since: Annotated[Moment, BeforeValidator(_midnight)] | None = None
+    since: Annotated[Moment, BeforeValidator(_midnight)] | None = Field(
+        None, description="Last changed since this time, or since this date began in UTC."
+    )
 
 
 class Pendency(BaseModel):
+    """A delivery to one device that the device has not confirmed."""
+
     person: str
     device: str
     gateway: str
@@ -45,12 +50,12 @@ class Pendency(BaseModel):
     action: Action
     version: int
     retries: int
-    gave_up: bool
-    overdue: bool
-    blocked: bool
+    gave_up: bool = Field(description="An enrolment that is not sent again until an operator's retry.")
+    overdue: bool = Field(description="A removal that has used its retries, and is still being tried.")
+    blocked: bool = Field(description="Its device is paused until an operator's retry.")
     error: DeviceError | None
-    instructions: str | None
-    data: Json[Any] | None
+    instructions: str | None = Field(description="What the operator can do about the error.")
+    data: Json[Any] | None = Field(description="What the error handler added.")
     created_at: datetime
     updated_at: datetime
     first_sent_at: datetime | None
@@ -58,8 +63,8 @@ class Pendency(BaseModel):
 
 
 class Retried(BaseModel):
-    rearmed: int
-    unblocked: list[str]
+    rearmed: int = Field(description="How many pendencies start afresh.")
+    unblocked: list[str] = Field(description="The devices that are no longer paused.")
 
 
 def router(pool: Pool, outbox: Outbox) -> APIRouter:
@@ -69,12 +74,14 @@ def router(pool: Pool, outbox: Outbox) -> APIRouter:
     async def list_pendencies(
         limit: Limit = 100,
         person: Id | None = None,
+        kind: Id | None = None,
         device: Id | None = None,
         gateway: Id | None = None,
         gave_up: bool | None = None,
         cursor: Cursor = None,
     ) -> Page[Pendency]:
-        wanted = Filter(person=person, device=device, gateway=gateway)
+        """The deliveries that are not confirmed, by person. They appear a moment after their request."""
+        wanted = Filter(person=person, kind=kind, device=device, gateway=gateway)
         async with pool.acquire() as db, db.transaction():
             rows = await _matching(db, wanted, cursor.split(":") if cursor else START, limit + 1, gave_up)
         return page([_item(row) for row in rows], limit, lambda item: ":".join(getattr(item, k) for k in KEY))
@@ -83,26 +90,30 @@ def router(pool: Pool, outbox: Outbox) -> APIRouter:
     async def retry_pendencies(query: Annotated[Filter, Query()], body: Filter | None = None) -> Retried:
         """Starts the matching pendencies afresh, and unblocks their devices. No filter matches all."""
         wanted = query.model_copy(update=body.model_dump(exclude_none=True) if body else {})
-        request = await pool.fetchval(SQL["next_version"])
-        rearmed, after, touched = 0, START, set[str]()
-        while True:
-            async with outbox.transaction() as (db, events):
-                rows = await _matching(db, wanted, after, RETRY_BATCH)
-                events += _rearm(rows, request)
-            rearmed += len(rows)
-            touched.update(row["device"] for row in rows)
-            if len(rows) < RETRY_BATCH:
-                break
-            after = tuple(rows[-1][column] for column in KEY)
-        async with outbox.transaction() as (db, events):
-            # A device stays blocked after the pendency that blocked it has gone.
-            by_device = not wanted.person and not wanted.since
-            blocked = await db.fetch(SQL["blocked"], wanted.device, wanted.gateway)
-            lifted = [row for row in blocked if by_device or row["device"] in touched]
-            events += [DeviceUnblocked(at=now(), request=request, **row) for row in lifted]
-        return Retried(rearmed=rearmed, unblocked=[row["device"] for row in lifted])
+        return await retry(pool, outbox, wanted)
 
     return routes
+
+
+async def retry(pool: Pool, outbox: Outbox, wanted: Filter) -> Retried:
+    request = await pool.fetchval(SQL["next_version"])
+    rearmed, after, touched = 0, START, set[str]()
+    while True:
+        async with outbox.transaction() as (db, events):
+            rows = await _matching(db, wanted, after, RETRY_BATCH)
+            events += _rearm(rows, request)
+        rearmed += len(rows)
+        touched.update(row["device"] for row in rows)
+        if len(rows) < RETRY_BATCH:
+            break
+        after = tuple(rows[-1][column] for column in KEY)
+    async with outbox.transaction() as (db, events):
+        # A device stays blocked after the pendency that blocked it has gone.
+        by_device = not (wanted.person or wanted.kind or wanted.since)
+        blocked = await db.fetch(SQL["blocked"], wanted.device, wanted.gateway)
+        lifted = [row for row in blocked if by_device or row["device"] in touched]
+        events += [DeviceUnblocked(at=now(), request=request, **row) for row in lifted]
+    return Retried(rearmed=rearmed, unblocked=[row["device"] for row in lifted])
 
 
 async def pendency_counts(db: Connection | Pool) -> dict[str, int]:
@@ -114,9 +125,8 @@ async def _matching(
     db: Connection, wanted: Filter, after: Sequence[str], limit: int, gave_up: bool | None = None
 ) -> list[Record]:
     await db.execute(SQL["plan_each_time"])
-    return await db.fetch(
-        SQL["pendencies"], *after, wanted.person, wanted.device, wanted.gateway, wanted.since, gave_up, limit
-    )
+    filters = wanted.person, wanted.device, wanted.gateway, wanted.since, gave_up
+    return await db.fetch(SQL["pendencies"], *after, *filters, limit, wanted.kind)
 
 
 def _item(row: Record) -> Pendency:

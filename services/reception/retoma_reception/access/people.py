@@ -1,15 +1,15 @@
 """People, their templates, and the devices that each template belongs on."""
 
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Self
 
 import pybase64
 from fastapi import APIRouter
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from retoma.database import Connection, Pool
 from retoma.outbox import Outbox
-from retoma_reception.access.devices import unknown_device
+from retoma_reception.access.devices import Groups, registration
 from retoma_reception.access.placements import SQL, Placement, place
 from retoma_reception.access.uploads import Upload, Uploads
 from retoma_reception.problems import Problem
@@ -17,10 +17,18 @@ from retoma_schemas.mqtt import MAX_TEMPLATE
 from retoma_schemas.pendencies import MAX_DEVICES, Action, Id, PendencyCreated
 
 
-class Template(BaseModel):
+class Template(BaseModel, json_schema_extra={"anyOf": [{"required": ["devices"]}, {"required": ["groups"]}]}):
     name: Annotated[str, Field(min_length=1, max_length=256, pattern=r"^[^\x00]*$")]
     data: Annotated[str, Field(description="The template, in base64.")]
-    devices: Annotated[list[Id], Field(max_length=MAX_DEVICES, fail_fast=True)]
+    devices: list[Id] = Field([], max_length=MAX_DEVICES, fail_fast=True, description="Registered devices.")
+    groups: Groups = Field([], description="Groups of devices, which need not have any yet.")
+
+    @model_validator(mode="after")
+    def _says_where(self) -> Self:
+        """A misspelt field must not remove the person from everywhere."""
+        if not self.model_fields_set & {"devices", "groups"}:
+            raise ValueError("give devices, groups or both")
+        return self
 
 
 class Asked(BaseModel):
@@ -36,20 +44,24 @@ class Changes(BaseModel):
     person: str
     changes: list[Asked]
 
-    @classmethod
-    def of(cls, person: str, events: list[PendencyCreated]) -> "Changes":
-        asked = [
-            Asked(device=device, kind=event.kind, action=event.action, version=event.version)
-            for event in events
-            for device in event.devices
-        ]
-        return cls(person=person, changes=asked)
+
+class TemplateChanges(Changes):
+    empty_groups: list[str] = Field(description="The groups named that have no device yet, or are misspelt.")
+
+
+class Belonging(BaseModel):
+    """The devices and groups that a template names."""
+
+    kind: str
+    devices: list[str]
+    groups: list[str]
 
 
 class Holding(Asked):
-    # Null if the device was deleted, perhaps with the template still on it.
-    gateway: str | None
-    confirmed: bool
+    gateway: str | None = Field(
+        description="Null if the device was deleted, perhaps with the template on it."
+    )
+    confirmed: bool = Field(description="Whether the device has confirmed this version.")
     confirmed_action: Action | None
     confirmed_version: int | None
     confirmed_at: datetime | None
@@ -59,6 +71,7 @@ class Person(BaseModel):
     id: str
     name: str | None
     erased: bool
+    templates: list[Belonging]
     devices: list[Holding]
 
 
@@ -67,33 +80,29 @@ def router(pool: Pool, outbox: Outbox) -> APIRouter:
     uploads = Uploads(outbox)
 
     @routes.put("/templates/{kind}", status_code=202)
-    async def put_template(person: Id, kind: Id, body: Template) -> Changes:
-        """This template belongs on exactly these devices."""
-        upload = Upload(person, kind, body.name, _decode(body.data), frozenset(body.devices))
-        return Changes.of(person, await uploads.store(upload))
+    async def put_template(person: Id, kind: Id, body: Template) -> TemplateChanges:
+        """This template belongs on exactly these devices and those in these groups, and leaves any other."""
+        data, source = _decode(body.data), None
+        upload = Upload(
+            person, kind, body.name, data, frozenset(body.devices), frozenset(body.groups), source
+        )
+        events, empty_groups = await uploads.store(upload)
+        return TemplateChanges(person=person, changes=_asked(events), empty_groups=empty_groups)
 
     @routes.put("/templates/{kind}/devices/{device}", status_code=202)
     async def add_device(person: Id, kind: Id, device: Id) -> Changes:
+        """One device more, without sending the template again."""
         return await change_one(person, kind, device, "enroll")
 
     @routes.delete("/templates/{kind}/devices/{device}", status_code=202)
     async def remove_device(person: Id, kind: Id, device: Id) -> Changes:
+        """One device less. It is refused with 409 if the device is in one of the template's groups."""
         return await change_one(person, kind, device, "remove")
 
     async def change_one(person: str, kind: str, device: str, action: Action) -> Changes:
         async with outbox.transaction() as (db, events):
-            await db.execute(SQL["lock_people"], [person])
-            if not await db.fetchval(SQL["has_template"], person, kind):
-                raise Problem(404, f"The person {person} has no template of the kind {kind}.")
-            if not (gateway := await db.fetchval(SQL["gateway_of"], device)):
-                raise unknown_device(device)
-            enrolled = {r["device"] for r in await db.fetch(SQL["enrolments"], [person]) if r["kind"] == kind}
-            if (device in enrolled) == (action == "enroll"):
-                return Changes.of(person, [])
-            if action == "enroll" and len(enrolled) >= MAX_DEVICES:
-                raise Problem(422, f"The template is already on {MAX_DEVICES} devices.")
-            events += (created := await place(db, [Placement(person, kind, device, gateway, action)]))
-        return Changes.of(person, created)
+            events += (created := await _change_one(db, person, kind, device, action))
+        return Changes(person=person, changes=_asked(created))
 
     @routes.get("")
     async def get_person(person: Id) -> Person:
@@ -114,6 +123,37 @@ def router(pool: Pool, outbox: Outbox) -> APIRouter:
     return routes
 
 
+async def _change_one(
+    db: Connection, person: str, kind: str, device: str, action: Action
+) -> list[PendencyCreated]:
+    await db.execute(SQL["lock_people"], [person])
+    template = next((row for row in await db.fetch(SQL["templates"], person) if row["kind"] == kind), None)
+    if not template:
+        raise Problem(404, f"The person {person} has no template of the kind {kind}.")
+    gateway, groups = await registration(db, device)
+    named, through = set(template["devices"]), sorted(set(groups) & set(template["groups"]))
+    if action == "remove" and through:
+        raise Problem(
+            409,
+            f"The template is on {device} through the group(s) {', '.join(through)}. "
+            "Take the device out of them, or put the template again without them.",
+        )
+    if (device in named) == (action == "enroll"):
+        return []
+    if action == "enroll" and len(named) >= MAX_DEVICES:
+        raise Problem(422, f"The template already names {MAX_DEVICES} devices.")
+    await db.execute(SQL["name_devices"], person, kind, sorted(named ^ {device}))
+    return [] if through else await place(db, [Placement(person, kind, device, gateway, action)])
+
+
+def _asked(events: list[PendencyCreated]) -> list[Asked]:
+    return [
+        Asked(device=device, kind=event.kind, action=event.action, version=event.version)
+        for event in events
+        for device in event.devices
+    ]
+
+
 def _decode(text: str) -> bytes:
     """Many tools wrap base64 in lines."""
     try:
@@ -132,4 +172,5 @@ async def _describe(db: Connection, person: str, existed: bool = False) -> Perso
     holdings = [Holding(**row) for row in await db.fetch(SQL["holdings"], person)]
     if name is None and not holdings and not existed:
         raise Problem(404, f"There is no person {person}.")
-    return Person(id=person, name=name, erased=name is None, devices=holdings)
+    templates = [Belonging(**row) for row in await db.fetch(SQL["templates"], person)]
+    return Person(id=person, name=name, erased=name is None, templates=templates, devices=holdings)

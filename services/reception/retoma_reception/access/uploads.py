@@ -5,6 +5,7 @@ import hashlib
 from collections import defaultdict, deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from retoma.database import Connection
 from retoma.outbox import Outbox
@@ -13,19 +14,28 @@ from retoma_reception.problems import Problem
 from retoma_schemas.pendencies import PendencyCreated
 
 # Requests to one commit.
-MAX_GROUP = 32
+MAX_LOT = 32
+
+
+class Stored(NamedTuple):
+    # What the upload newly asks of devices.
+    events: list[PendencyCreated]
+    empty_groups: list[str]
 
 
 @dataclass
 class Upload:
-    """This template belongs on exactly these devices."""
+    """This template belongs on exactly these devices, and those in these groups."""
 
     person: str
     kind: str
     name: str
     data: bytes
     devices: frozenset[str]
-    outcome: asyncio.Future[list[PendencyCreated]] = field(default_factory=asyncio.Future)
+    groups: frozenset[str]
+    # Of the file that `data` was converted from, if it was.
+    source_sha256: bytes | None
+    outcome: asyncio.Future[Stored] = field(default_factory=asyncio.Future)
 
 
 class Uploads:
@@ -34,8 +44,8 @@ class Uploads:
         self._queue = deque[Upload]()
         self._committing: asyncio.Task[None] | None = None
 
-    async def store(self, upload: Upload) -> list[PendencyCreated]:
-        """Returns once it is committed, with what it newly asks of devices."""
+    async def store(self, upload: Upload) -> Stored:
+        """Returns once it is committed."""
         self._queue.append(upload)
         if not self._committing or self._committing.done():
             self._committing = asyncio.create_task(self._commit())
@@ -44,45 +54,61 @@ class Uploads:
     async def _commit(self) -> None:
         """Each commit takes what arrived during the last one, up to a second upload for one person."""
         while queue := self._queue:
-            group: dict[str, Upload] = {}
-            while queue and queue[0].person not in group and len(group) < MAX_GROUP:
+            lot: dict[str, Upload] = {}
+            while queue and queue[0].person not in lot and len(lot) < MAX_LOT:
                 upload = queue.popleft()
-                group[upload.person] = upload
+                lot[upload.person] = upload
             try:
                 async with self._outbox.transaction() as (db, events):
-                    events += (created := await _store(db, group))
+                    stored = await _store(db, lot)
+                    events += (event for each in stored.values() for event in each.events)
             except Exception as error:
-                for upload in _unanswered(group):
+                for upload in _unanswered(lot):
                     upload.outcome.set_exception(error)
             else:
-                for upload in _unanswered(group):
-                    upload.outcome.set_result([event for event in created if event.person == upload.person])
+                for upload in _unanswered(lot):
+                    upload.outcome.set_result(stored[upload.person])
 
 
-def _unanswered(group: Mapping[str, Upload]) -> list[Upload]:
-    return [upload for upload in group.values() if not upload.outcome.done()]
+def _unanswered(lot: Mapping[str, Upload]) -> list[Upload]:
+    return [upload for upload in lot.values() if not upload.outcome.done()]
 
 
-async def _store(db: Connection, group: Mapping[str, Upload]) -> list[PendencyCreated]:
+async def _store(db: Connection, lot: Mapping[str, Upload]) -> dict[str, Stored]:
     """Refuses the uploads that name an unknown device, and stores the others."""
-    await db.execute(SQL["lock_people"], list(group))
-    enrolled = defaultdict[tuple[str, str], set[str]](set)
-    for person, kind, device, _ in await db.fetch(SQL["enrolments"], list(group)):
+    await db.execute(SQL["lock_people"], list(lot))
+    enrolled, gateways = defaultdict[tuple[str, str], set[str]](set), {}
+    for person, kind, device, gateway in await db.fetch(SQL["enrolments"], list(lot)):
         enrolled[person, kind].add(device)
-    devices = set[str]().union(*enrolled.values(), *(upload.devices for upload in group.values()))
-    gateways = {row["id"]: row["gateway"] for row in await db.fetch(SQL["gateways_of"], list(devices))}
-    for upload in group.values():
-        if unknown := upload.devices - gateways.keys():
+        gateways[device] = gateway
+    devices = set[str]().union(*(upload.devices for upload in lot.values()))
+    groups = set[str]().union(*(upload.groups for upload in lot.values()))
+    members = defaultdict[str, set[str]](set)
+    for device, gateway, joined in await db.fetch(SQL["devices_among"], list(devices), list(groups)):
+        gateways[device] = gateway
+        for group in joined:
+            members[group].add(device)
+    for upload in lot.values():
+        if unknown := upload.devices.difference(gateways):
             upload.outcome.set_exception(
                 Problem(422, f"devices: not registered: {', '.join(sorted(unknown))}.")
             )
-    uploads, placements = _unanswered(group), []
-    rows = [(u.person, u.kind, u.name, hashlib.sha256(u.data).digest(), u.data) for u in uploads]
-    for upload, (is_new,) in zip(uploads, await db.fetchmany(SQL["store_template"], rows), strict=True):
-        person, kind, wanted = upload.person, upload.kind, upload.devices
+    uploads, placements = _unanswered(lot), []
+    are_new = await db.fetchmany(SQL["store_template"], map(_row, uploads))
+    for upload, (is_new,) in zip(uploads, are_new, strict=True):
+        person, kind = upload.person, upload.kind
         before = enrolled[person, kind]
+        wanted = upload.devices.union(*(members[group] for group in upload.groups))
         placements += [
             Placement(person, kind, device, gateways[device], "enroll" if device in wanted else "remove")
             for device in sorted(before | wanted if is_new else before ^ wanted)
         ]
-    return await place(db, placements)
+    stored = {u.person: Stored([], sorted(g for g in u.groups if not members[g])) for u in uploads}
+    for event in await place(db, placements):
+        stored[event.person].events.append(event)
+    return stored
+
+
+def _row(u: Upload) -> tuple[object, ...]:
+    sha256 = hashlib.sha256(u.data).digest()
+    return u.person, u.kind, u.name, sha256, u.data, sorted(u.devices), sorted(u.groups), u.source_sha256
