@@ -5,6 +5,7 @@ The input maps a step's name to one action for each attempt; after those, the st
 
 import asyncio
 import json
+import logging
 import os
 import signal
 import time
@@ -69,6 +70,8 @@ def is_held(action):
 
 def end(ctx, step, action):
     note(ctx, step, "end")
+    if action == "log":
+        logging.getLogger("shop").warning("running low")
     if action == "crash":
         os.kill(os.getpid(), signal.SIGKILL)
     if action in FAULTS:

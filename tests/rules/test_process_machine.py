@@ -46,7 +46,7 @@ class Race(RuleBasedStateMachine):
         assert after.results[: len(before.results)] == before.results
         assert after.revision == before.revision + 1
         if after.status is Status.CANCELLED:
-            assert before.cancellable
+            assert before.cancellable or (before.status is Status.PARKED and event == made.close)
         if len(after.results) > len(before.results):
             assert (event.worker, event.claim, event.step) == self.grants[-1]
         if after.claim != before.claim:
@@ -78,13 +78,22 @@ class Race(RuleBasedStateMachine):
         worker, claim, step = pick(self.grants, age)
         self.send(made.failed(step, claim, retry_at).model_copy(update={"worker": worker}), delayed)
 
+    @precondition(lambda self: self.grants)
+    @rule(age=AGE, delayed=st.booleans())
+    def await_signal(self, age, delayed):
+        worker, claim, step = pick(self.grants, age)
+        self.send(made.awaited(step=step, claim=claim, worker=worker), delayed)
+
     @precondition(lambda self: self.views)
     @rule(worker=WORKERS, age=AGE, resume=st.booleans(), delayed=st.booleans())
     def rescue(self, worker, age, resume, delayed):
         view = pick(self.views, age)
         self.send(made.resumed(view.revision) if resume else made.interrupted(view.claim, worker), delayed)
 
-    @rule(request=st.sampled_from([made.retry] * 3 + [made.cancel]), delayed=st.booleans())
+    @rule(
+        request=st.sampled_from([made.retry] * 3 + [made.cancel, made.close, made.signal()]),
+        delayed=st.booleans(),
+    )
     def ask(self, request, delayed):
         self.send(request, delayed)
 
@@ -97,6 +106,7 @@ class Race(RuleBasedStateMachine):
         """It has ended, is parked, has a worker, has a due time, or is in its owner's memory."""
         if state := self.state:
             assert (state.status is Status.PROCESSING) == bool(state.worker) == bool(state.started_at)
+            assert state.awaiting is None or (state.due_at and state.awaiting not in state.signals)
             assert state.due_at is None or state.status is Status.WAITING
             assert state.status is not Status.WAITING or state.due_at or PROCESSES.is_active(state)
             assert (state.status is Status.COMPLETED) == (state.results == STEPS)

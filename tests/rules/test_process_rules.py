@@ -16,6 +16,7 @@ ABOUT = {"at": AT, "process_id": ID}
 created = events.ProcessCreated.of(ID, "order", b"{}", AT)
 cancel = events.CancelRequested(**ABOUT, process_type="order", created_at=AT)
 retry = events.RetryRequested(**ABOUT)
+close = events.CloseRequested(**ABOUT, reason="issued by hand")
 
 
 def started(claim=1, worker="a", steps=("one", "two"), **terms):
@@ -40,6 +41,14 @@ def interrupted(claim=1, worker="a", crashed=True):
 
 def resumed(revision):
     return events.ProcessResumed(**ABOUT, revision=revision)
+
+
+def awaited(name="approved", step="one", claim=1, worker="a"):
+    return events.SignalAwaited(**ABOUT, worker=worker, claim=claim, step=step, name=name, until=LATER)
+
+
+def signal(name="approved", payload=None):
+    return events.SignalSent(**ABOUT, name=name, payload=payload)
 
 
 def given(*history, owner="a"):
@@ -154,3 +163,40 @@ def test_a_delayed_step_is_timed_from_when_it_began():
     assert given(created, started(), delayed).started_at == LATER
     assert refuses(given(created, started(), delayed), delayed)
     assert refuses(given(created, started(), completed()), delayed)
+
+
+def test_only_the_awaited_signal_ends_a_wait():
+    history = (created, started(), awaited(), signal("other"))
+    assert (given(*history).awaiting, given(*history).due_at) == ("approved", LATER)
+    state = given(*history, signal())
+    assert (state.is_ready, state.awaiting, state.failures) == (True, None, 0)
+
+
+def test_a_signal_that_comes_while_the_step_runs_is_not_slept_through():
+    assert given(created, started(), signal(), awaited()).is_ready
+
+
+def test_the_first_signal_of_a_name_stands_and_their_number_is_bounded():
+    assert refuses(given(created, signal(payload=1)), signal(payload=2))
+    assert refuses(given(created, *(signal(f"s{n}") for n in range(events.MAX_SIGNALS))), signal())
+    assert refuses(given(created), signal("enrolment:face:employee-17"))
+
+
+def test_a_time_out_lasts_until_its_step_completes_or_a_parked_process_is_retried():
+    waited = (created, started(), awaited(), resumed(3), started(2))
+    assert given(*waited, failed(claim=2), retry).waits == {"approved": LATER}
+    assert given(*waited, failed(claim=2, retry_at=None), retry).waits == {}
+    assert given(*waited, completed(claim=2)).waits == {}
+
+
+def test_only_a_parked_process_can_be_closed_even_past_its_point_of_no_return():
+    sent = (created, started(cancellable=False))
+    assert refuses(given(*sent), close)
+    assert refuses(given(*sent, failed()), close)
+    state = given(*sent, failed(retry_at=None), close)
+    assert (state.status, state.error) == (Status.CANCELLED, "issued by hand")
+
+
+def test_a_paced_retry_is_left_to_the_contingency_job():
+    state = given(created, started(), failed(retry_at=None), retry.model_copy(update={"paced": True}))
+    assert (state.status, state.due_at) == (Status.WAITING, AT)

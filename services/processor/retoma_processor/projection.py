@@ -93,7 +93,7 @@ class Processes:
         """One line of a process's history. The document and the results are stored elsewhere."""
         # After a completed step, the state is already the next step's.
         ran = before if before and type(event) is SubProcessCompleted else after
-        entry = {"type": event.type, "at": event.at, "status": after.status, "step": ran.step}
+        entry: dict[str, Any] = {"type": event.type, "at": event.at, "status": after.status, "step": ran.step}
         if ran.attempt:
             entry["attempt"] = ran.attempt
         return entry if type(event) in _UNEVENTFUL else entry | _particulars(event, after)

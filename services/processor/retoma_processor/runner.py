@@ -1,40 +1,34 @@
-"""Claims attempts, runs those that the fold grants, and appends how they ended."""
+"""Decides which processes get a slot, claims their attempts, and begins those that the fold grants."""
 
 import asyncio
 import contextlib
-import time
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from retoma.database import persevere
-from retoma.engine.attempt import Attempt, Steps
-from retoma.engine.endings import MAX_PROCESS_SIZE, outcome_of
+from retoma.engine.attempt import Steps
 from retoma.engine.needs import ALONE
 from retoma.engine.rules import ProcessState
 from retoma.fold import Accepted
-from retoma.logs import RUNNING
 from retoma.outcomes import Park
 from retoma.service import Service
 from retoma.status import Status
-from retoma.tracing import UNTRACED, Tracer
+from retoma.tracing import Tracer
 from retoma_processor import store
 from retoma_processor.lanes import Lanes, ProcessPartition, Waiter
-from retoma_processor.orphans import RESEND_AFTER, Orphans
-from retoma_processor.pool import Pool, Slot
+from retoma_processor.orphans import Orphans
+from retoma_processor.pool import Pool
+from retoma_processor.runs import Run, Runs
 from retoma_processor.tallies import Tallies
 from retoma_schemas.base import now
 from retoma_schemas.processes import (
     AnyProcessEvent,
-    Outcome,
     ProcessCreated,
     ProcessDeferred,
-    ProcessEvent,
     ProcessStarted,
     SubProcessCompleted,
-    SubProcessDelayed,
     SubProcessRouted,
 )
 
@@ -47,24 +41,6 @@ MAX_ABANDONED = 2
 UNKNOWN_TYPE_WAIT = timedelta(seconds=10)
 
 
-@dataclass(slots=True, eq=False)
-class Run:
-    """A process that holds a slot."""
-
-    partition: ProcessPartition
-    state: ProcessState
-    slot: Slot
-    document: bytes | None
-    # The attempt that `pending` claims.
-    next: Attempt | None = None
-    # Appended and not yet read back.
-    pending: ProcessEvent | None = None
-    appended_at: float = 0
-    task: asyncio.Task[None] | None = None
-    # Its claim is gone, so how it ends no longer matters.
-    dropped: bool = False
-
-
 @dataclass
 class Runner:
     service: Service
@@ -73,18 +49,13 @@ class Runner:
     lanes: Lanes
     tallies: Tallies
     tracer: Tracer | None
-    _runs: dict[str, Run] = field(default_factory=dict)
     # Has a key for each partition that has been taken over.
     _orphans: dict[ProcessPartition, Orphans] = field(default_factory=dict)
     _unclaimed: dict[ProcessPartition, dict[str, ProcessState]] = field(default_factory=dict)
-    _finishing: dict[ProcessPartition, set[Run]] = field(default_factory=dict)
-
-    # Attempts that lost their claim and have not returned.
-    _abandoned: Counter[str] = field(default_factory=Counter)
 
     def __post_init__(self) -> None:
         self._topic = self.service.settings.topic("processes")
-        self._delay_worth_telling = timedelta(seconds=self.service.settings.stale_after / 10)
+        self._runs = Runs(self.service, self.steps, self.pool, self.tallies, self.tracer, self.serve_lanes)
 
     # What the owner tells us
 
@@ -124,26 +95,17 @@ class Runner:
         self._unclaimed.pop(partition, None)
         for waiter in [w for w in self.lanes.waiters.values() if w.partition is partition]:
             self.lanes.remove(waiter.state.id)
-        for run in [run for run in self._runs.values() if run.partition is partition]:
-            if run.task or isinstance(run.pending, Outcome):
-                del self._runs[run.state.id]
-                self._finishing.setdefault(partition, set()).add(run)
-                if isinstance(run.pending, Outcome):
-                    self.service.spawn(self._hand_in(run, run.pending))
-            else:
-                self._drop(run)
+        self._runs.hand_over(partition)
 
     def finishing(self, partition: ProcessPartition) -> Collection[str]:
-        return [run.state.id for run in self._finishing.get(partition, ())]
+        return self._runs.finishing(partition)
 
     async def tend(self) -> NoReturn:
         while True:
             await asyncio.sleep(1)
             for orphans in self._orphans.values():
                 orphans.review()
-            for run in self._runs.values():
-                if run.pending and time.monotonic() - run.appended_at > RESEND_AFTER:
-                    self._append(run, run.pending)
+            self._runs.append_again()
             self.serve_lanes()
 
     def _note_unclaimed(self, partition: ProcessPartition, state: ProcessState) -> None:
@@ -154,16 +116,16 @@ class Runner:
 
     def _follow(self, partition: ProcessPartition, state: ProcessState) -> bytes | None:
         """Acts on a process's latest state. Returns its document if it has just left the pool to wait."""
-        run = self._runs.get(state.id)
+        run = self._runs.by_id.get(state.id)
         if run:
             before, run.state = run.state, state
             deferred = isinstance(run.pending, ProcessDeferred)
             if (state.status, state.claim) == (before.status, before.claim) and not deferred:
                 return None
             if run.next and state.claim == before.claim + 1 and state.worker == partition.ownership.worker:
-                self._begin(run, run.next)
+                self._runs.begin(run, run.next)
                 return None
-            self._drop(run)
+            self._runs.drop(run)
         if state.is_ready:
             self._queue(partition, state)
             return None
@@ -179,9 +141,13 @@ class Runner:
         )
 
     def serve_lanes(self) -> None:
+        if not self.lanes.waiters and not self.pool.draining:
+            return
         unread = []
         for waiter, slot in list(self.lanes.serve(self.pool)):
-            run = self._runs[waiter.state.id] = Run(waiter.partition, waiter.state, slot, waiter.document)
+            run = self._runs.by_id[waiter.state.id] = Run(
+                waiter.partition, waiter.state, slot, waiter.document
+            )
             if run.document is None:
                 unread.append(run)
             else:
@@ -206,7 +172,7 @@ class Runner:
             self._defer(state, run, "", reason)
             return
         attempt = self.steps.current(state, document, on_demand=run is None)
-        if self._abandoned.get(state.id, 0) >= MAX_ABANDONED:
+        if self._runs.abandoned.get(state.id, 0) >= MAX_ABANDONED:
             attempt.fault = Park(
                 "Earlier attempts of this step still hold their threads. Find what they wait for."
             )
@@ -214,7 +180,7 @@ class Runner:
             if not (slot := self.pool.take(state.size, attempt.needs)):
                 self._wait(Waiter(partition, state, attempt.needs, document))
                 return
-            run = self._runs[state.id] = Run(partition, state, slot, document)
+            run = self._runs.by_id[state.id] = Run(partition, state, slot, document)
         elif attempt.needs != run.slot.needs and not self.pool.switch(run.slot, attempt.needs):
             self._defer(state, run, attempt.needs.destination)
             return
@@ -228,7 +194,7 @@ class Runner:
             alone=attempt.needs.crashes == ALONE,
             **attempt.terms(),
         )
-        self._append(run, claim)
+        self._runs.append(run, claim)
 
     def _wait(self, waiter: Waiter) -> None:
         destination = waiter.needs.destination
@@ -252,106 +218,6 @@ class Runner:
         if run:
             # A resumed process is not in the contingency job's sight until this is accepted.
             self.pool.leave_step(run.slot)
-            self._append(run, event)
+            self._runs.append(run, event)
         else:
             self.service.log.append(self._topic, event)
-
-    def _append(self, run: Run, event: ProcessEvent) -> None:
-        run.pending, run.appended_at = event, time.monotonic()
-        value, partition = event.encode(), run.partition
-        partition.echoes[value] = event
-        self.service.log.append_encoded(self._topic, run.state.id, value, partition.number)
-
-    # Running a step
-
-    def _begin(self, run: Run, attempt: Attempt) -> None:
-        assert run.pending
-        # After an outage, or behind a long log, it would otherwise look stale from the start.
-        if (at := now()) - run.pending.at > self._delay_worth_telling:
-            delayed = SubProcessDelayed(at=at, process_id=run.state.id, claim=run.state.claim)
-            self.service.log.append(self._topic, delayed, run.partition.number)
-        run.next = run.pending = None
-        self.pool.begin_step(run.slot)
-        run.task = self.service.spawn(self._attempt(run, attempt))
-
-    async def _attempt(self, run: Run, attempt: Attempt) -> None:
-        state, fault, began = run.state, None, time.monotonic()
-        RUNNING.set((state.id, state.step))
-        try:
-            if not run.dropped:
-                with self._span(state):
-                    result, size = await self.steps.perform(attempt, MAX_PROCESS_SIZE - state.size)
-        except BaseException as error:
-            # Whatever a step raises, even SystemExit, is its own failure and not the worker's.
-            fault = error
-        RUNNING.set(None)
-        run.task = None
-        if run.dropped:
-            self.pool.leave_step(run.slot)
-            self._abandoned -= Counter([state.id])
-            return
-        if fault is not None:
-            self.pool.leave_step(run.slot)
-            outcome = outcome_of(fault, attempt.step, state, now())
-        else:
-            outcome = self._completed(run, result, size)
-        self.tallies.add(state, outcome, fault, time.monotonic() - began)
-        if run.partition in self._orphans:
-            self._append(run, outcome)
-        else:
-            await self._hand_in(run, outcome)
-
-    def _span(self, state: ProcessState) -> contextlib.AbstractContextManager[object]:
-        if self.tracer is None:
-            return UNTRACED
-        return self.tracer.span(
-            f"{state.type}/{state.step}",
-            state.trace,
-            process_id=state.id,
-            attempt=state.attempt,
-            destination=state.destination,
-        )
-
-    def _completed(self, run: Run, result: Any, size: int) -> SubProcessCompleted:
-        state, needs, terms = run.state, run.slot.needs, {}
-        self.pool.leave_step(run.slot)
-        self.pool.grow(run.slot, size)
-        if len(state.results) + 1 < len(state.steps):
-            following = self.steps.following(state, run.document, result)
-            terms = following.terms()
-            if following.needs != needs and self.lanes.waiters:
-                self.serve_lanes()
-            if run.partition in self._orphans and self.pool.switch(run.slot, following.needs):
-                run.next = following
-        return SubProcessCompleted(
-            at=now(),
-            process_id=state.id,
-            worker=run.partition.ownership.worker,
-            claim=state.claim,
-            step=state.steps[len(state.results)],
-            result=result,
-            size=size,
-            continues=run.next is not None,
-            **terms,
-        )
-
-    async def _hand_in(self, run: Run, outcome: Outcome) -> None:
-        """The partition has moved, so the outcome cannot be read back. Kafka's receipt has to do."""
-        await self.service.log.confirm(self._topic, outcome)
-        self.pool.give_back(run.slot)
-        self._finishing[run.partition].remove(run)
-        if not self._finishing[run.partition]:
-            del self._finishing[run.partition]
-        self.serve_lanes()
-
-    def _drop(self, run: Run) -> None:
-        del self._runs[run.state.id]
-        run.dropped = True
-        if run.task is None:
-            self.pool.give_back(run.slot)
-            return
-        self._abandoned[run.state.id] += 1
-        if run.slot.needs and not run.slot.needs.thread:
-            # Deferred, as a task cancelled before its first turn would never leave its step.
-            asyncio.get_running_loop().call_soon(run.task.cancel)
-        self.pool.abandon(run.slot)
