@@ -11,6 +11,10 @@ from retoma_cli.terminal import printable
 FAILED, MISTAKE, UNREACHABLE = 1, 2, 3
 
 
+class Unreachable(Exception):
+    """A server does not answer, so the same command may work later."""
+
+
 class PlainErrors(TyperGroup):
     """What the operator can mend is told without a traceback, whichever command meets it."""
 
@@ -35,6 +39,6 @@ def _exit_code(error: Exception) -> int | None:
             return MISTAKE
         case Refused():
             return FAILED
-        case CallFailed():
+        case CallFailed() | Unreachable():
             return UNREACHABLE
     return None

@@ -112,8 +112,8 @@ def _own_accounts(
 def _running_dev(data: Path | None) -> tuple[Path, str]:
     """Its data folder, and its broker's URL."""
     from retoma.errors import SetupError
+    from retoma_cli.installation import DEFAULT_DATA
     from retoma_cli.local.folder import published_settings
-    from retoma_cli.main import DEFAULT_DATA
 
     data = data or DEFAULT_DATA
     if not (settings := published_settings(data)):

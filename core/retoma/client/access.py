@@ -101,7 +101,7 @@ class AccessCalls(Base):
 
     @listing
     def people(self, *, q: str | None = None, limit: int | None = None) -> AsyncIterator[PersonName]:
-        """`q` is an id, or part of a name."""
+        """Those whose name or id holds each word of `q`, whatever its case and accents."""
         return self._list(Page[PersonName], "people", limit=limit, q=q)
 
     @call
@@ -120,8 +120,16 @@ class AccessCalls(Base):
         gave_up: bool | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[Pendency]:
-        wanted = filters(person=person, kind=kind, device=device, gateway=gateway, gave_up=gave_up)
-        return self._list(Page[Pendency], "pendencies", limit=limit, **wanted)
+        return self._list(
+            Page[Pendency],
+            "pendencies",
+            limit=limit,
+            person=person,
+            kind=kind,
+            device=device,
+            gateway=gateway,
+            gave_up=gave_up,
+        )
 
     @call
     async def retry_pendencies(

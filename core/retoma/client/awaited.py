@@ -4,6 +4,7 @@ import io
 from typing import TYPE_CHECKING, Self
 
 from retoma.client.access import AccessCalls
+from retoma.client.overview import OverviewCalls
 from retoma.client.processes import ProcessCalls
 from retoma.client.submits import SubmitCalls
 from retoma.client.wire import NoReply, NotSent, Reply, Request, Untrusted
@@ -18,7 +19,7 @@ LARGE_BODY = 2**20
 CONNECTIONS = 256
 
 
-class AsyncClient(SubmitCalls, ProcessCalls, AccessCalls):
+class AsyncClient(SubmitCalls, ProcessCalls, AccessCalls, OverviewCalls):
     """Retoma's HTTP API, for the tasks of one event loop."""
 
     _blocks = False

@@ -11,12 +11,13 @@ from functools import cached_property
 from typing import Self
 
 from retoma.client.access import AccessCalls
+from retoma.client.overview import OverviewCalls
 from retoma.client.processes import ProcessCalls
 from retoma.client.submits import SubmitCalls
 from retoma.client.wire import NoReply, NotSent, Reply, Request, Untrusted
 
 
-class Client(SubmitCalls, ProcessCalls, AccessCalls):
+class Client(SubmitCalls, ProcessCalls, AccessCalls, OverviewCalls):
     """Retoma's HTTP API. Threads may share one, and it survives a fork."""
 
     _blocks = True

@@ -25,6 +25,8 @@ class ProcessInfo(Struct, kw_only=True):
     error: str | None = None
     result: Any = None
     cancellable: bool = True
+    # Why its step asked to wait.
+    reason: str | None = None
     # The signal that it waits for.
     awaiting: str | None = None
     labels: dict[str, list[str]] | None = None
@@ -58,6 +60,7 @@ class ProcessDetails(Struct):
     key: str | None
     destination: str | None
     cancel_requested: bool
+    revision: int
     steps: list[StepInfo]
     signals: list[str]
 
@@ -90,9 +93,47 @@ class Stats(Struct):
     set_aside: int
 
 
+class ProcessType(Struct):
+    name: str
+    renditions: list[str]
+    # By state.
+    processes: dict[str, int]
+
+
+class Point(Struct):
+    """Its counts of processes are None for a time when no reception ran."""
+
+    at: datetime
+    completed: int | None
+    rejected: int | None
+    waiting: int | None
+    parked: int | None
+    failed_calls: int
+
+
+class Throughput(Struct):
+    # The time that each point covers.
+    seconds: int
+    points: list[Point]
+
+
+class OperatorAction(Struct):
+    id: str
+    at: datetime
+    by: str
+    action: str
+    process: str | None
+    person: str | None
+    device: str | None
+    gateway: str | None
+    details: dict[str, Any]
+    # It ended in a server error, and may have been done in part.
+    failed: bool
+
+
 class Destination(Struct):
     name: str
-    state: str
+    state: Literal["up", "down", "recovering"]
     since: datetime | None
     waiting: int
     succeeded: int
@@ -195,7 +236,7 @@ class Person(Struct):
 
 class PersonName(Struct):
     id: str
-    name: str | None
+    name: str
 
 
 class DeviceError(Struct):

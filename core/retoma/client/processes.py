@@ -1,4 +1,4 @@
-"""The calls that read and steer processes, and those about the installation as a whole."""
+"""The calls that read and steer processes."""
 
 import time
 from collections.abc import AsyncIterator
@@ -7,17 +7,14 @@ import msgspec
 
 from retoma.client.base import Base, call, listing
 from retoma.client.models import (
-    Destination,
     HistoryEntry,
     Page,
     ProcessDetails,
     ProcessInfo,
     Requested,
-    SetAside,
     State,
-    Stats,
 )
-from retoma.client.wire import BULK_TAKES, NoReply, Request, filters, path, to_json
+from retoma.client.wire import BULK_TAKES, Request, filters, path, to_json
 
 
 class _Oldest(msgspec.Struct):
@@ -118,25 +115,3 @@ class ProcessCalls(Base):
     @call
     async def oldest_waiting(self) -> ProcessInfo | None:
         return (await self._get(_Oldest, "processes", "oldest-waiting")).process
-
-    @call
-    async def stats(self) -> Stats:
-        return await self._get(Stats, "stats")
-
-    @listing
-    def destinations(self) -> AsyncIterator[Destination]:
-        """The outside services that steps call, and how they are doing."""
-        return self._list(Page[Destination], "destinations")
-
-    @listing
-    def set_aside(self, *, limit: int | None = None) -> AsyncIterator[SetAside]:
-        """Kafka records and MQTT messages that could not be read, newest first."""
-        return self._list(Page[SetAside], "set-aside", limit=limit)
-
-    @call
-    async def ready(self) -> bool:
-        """Whether reception can take calls now. It is asked once."""
-        try:
-            return (await self._send(Request("GET", "/readyz"))).status == 200
-        except NoReply:
-            return False
