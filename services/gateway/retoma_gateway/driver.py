@@ -1,8 +1,9 @@
 """What a driver for one make of terminal is given, and what it must do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, ClassVar, NamedTuple
+from urllib.parse import urlencode
 
 import aiohttp
 from pydantic import BaseModel, Field, SecretStr, ValidationInfo, field_validator
@@ -90,12 +91,14 @@ class Driver(ABC):
     async def holds(self, person: str, kind: str) -> bool:
         """Asks the terminal whether anything is left of what `remove` deletes."""
 
-    async def request(self, method: str, path: str, **options: Any) -> Reply:
+    async def request(
+        self, method: str, path: str, query: Mapping[str, object] | None = None, **options: Any
+    ) -> Reply:
         """Takes aiohttp's options. Its errors leave out the URL, which may hold a session's token."""
+        # aiohttp would leave a slash in the query as it is.
+        url = URL(self.terminal.url + path + (f"?{urlencode(query)}" if query else ""), encoded=True)
         try:
-            async with self._http.request(
-                method, self.terminal.url + path, **self._options | options
-            ) as reply:
+            async with self._http.request(method, url, **self._options | options) as reply:
                 body = bytearray()
                 async for chunk in reply.content.iter_any():
                     body += chunk

@@ -38,8 +38,7 @@ class ControlId(Driver):
         # Older firmware has no call that creates or modifies.
         user = {"id": number, "registration": person, "name": name}
         if existing := await self._create("users", user, unless={"id": number}):
-            if existing["registration"] != person:
-                raise TerminalError("bad_request", f"The user number {number} is someone else's.")
+            _check_owner(existing, person)
             if existing["name"] != name:
                 await self._on_objects("modify", "users", {"id": number}, values={"name": name})
         membership = {"user_id": number, "group_id": self.terminal.access_group}
@@ -66,8 +65,8 @@ class ControlId(Driver):
 
     async def _user(self, person: str) -> Any:
         user = await self._find("users", {"id": user_id(person)})
-        if user and user["registration"] != person:
-            raise TerminalError("bad_request", f"The user number {user['id']} is someone else's.")
+        if user:
+            _check_owner(user, person)
         return user
 
     async def _has_photo(self, number: int, user: Any) -> bool:
@@ -108,7 +107,7 @@ class ControlId(Driver):
         async def send() -> Reply:
             self._session = self._session or await self._log_in()
             params = {"session": self._session, **(query or {})}
-            return await self.request(method, f"/{command}.fcgi", params=params, **body)
+            return await self.request(method, f"/{command}.fcgi", params, **body)
 
         if (reply := await send()).status == 401:
             self._session = None
@@ -121,6 +120,11 @@ class ControlId(Driver):
         if reply.status == 401:
             raise TerminalError("bad_credentials", "The terminal refuses the user name or the password.")
         return str(_read(reply)["session"])
+
+
+def _check_owner(user: dict[str, Any], person: str) -> None:
+    if user["registration"] != person:
+        raise TerminalError("bad_request", f"The terminal's user {user['id']} has another registration.")
 
 
 def _code_in(message: str) -> str | None:

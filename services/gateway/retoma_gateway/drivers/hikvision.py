@@ -148,7 +148,7 @@ class Hikvision(Driver):
             terminal.username, terminal.password.get_secret_value()
         )
         params = {"format": "json", **(query or {})}
-        reply = await self.request(method, path, params=params, middlewares=[self._digest], **body)
+        reply = await self.request(method, path, params, middlewares=[self._digest], **body)
         content = _content(reply)
         if reply.status == 401:
             # With the old challenge at hand, the next call would offer the wrong password twice.
