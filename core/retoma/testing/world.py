@@ -58,7 +58,7 @@ class World:
     def __init__(self, time: datetime) -> None:
         self.time = time
         self.people = People()
-        self.shared = Shared(MemoryRecords())
+        self.shared = Shared(MemoryRecords(), self.now)
         self.files: dict[tuple[str, str], bytes] = {}
         self.labels = defaultdict[str, set[tuple[str, str]]](set)
 
