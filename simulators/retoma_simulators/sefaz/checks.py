@@ -1,34 +1,27 @@
 """The rules that a message and an invoice must pass. Each raises the rejection that SEFAZ gives."""
 
-import base64
 from functools import cache
 from importlib.resources import files
+from string import ascii_uppercase
 
-import xmlsec
-from cryptography import x509
-from cryptography.exceptions import InvalidSignature
-from cryptography.hazmat.primitives.serialization import Encoding
 from lxml import etree
 
-from retoma_simulators.sefaz import pki
+from retoma_simulators.sefaz import states
+from retoma_simulators.sefaz.calls import Call, text
 from retoma_simulators.sefaz.invoices import HOMOLOGATION_NAME
 from retoma_simulators.sefaz.keys import check_digit
+from retoma_simulators.sefaz.replies import NFE, Element, Rejection
+from retoma_simulators.sefaz.signatures import DSIG, BadSignature, Fault, Verifier
 
-NFE = "http://www.portalfiscal.inf.br/nfe"
-DSIG = "http://www.w3.org/2000/09/xmldsig#"
-
-Element = etree._Element
-
-
-class Rejection(Exception):
-    def __init__(self, cstat: int, hint: str = "") -> None:
-        self.cstat = cstat
-        self.hint = hint
-
-
-def text(element: Element, path: str) -> str:
-    """The text at a path of local names, or nothing."""
-    return element.findtext("/".join(f"{{*}}{name}" for name in path.split("/")), "")
+_SIGNATURE_CODES = {
+    Fault.UNREADABLE: 290,
+    Fault.EXPIRED: 291,
+    Fault.FOREIGN: 293,
+    Fault.WRONG_VALUE: 297,
+    Fault.WRONG_REFERENCE: 298,
+    Fault.OTHER_HOLDER: 213,
+}
+_LETTERS_AS_DIGITS = bytes.maketrans(ascii_uppercase.encode(), (b"0123456789" * 3)[:26])
 
 
 def detach(element: Element) -> Element:
@@ -38,68 +31,60 @@ def detach(element: Element) -> Element:
     return alone
 
 
-def check_message(payload: Element, schema: str, schema_cstat: int) -> None:
+@cache
+def schema(path: str) -> etree.XMLSchema:
+    return etree.XMLSchema(file=str(files("nfelib") / path))
+
+
+def check_message(payload: Element, schema_path: str, schema_cstat: int) -> None:
     if payload.getroottree().docinfo.encoding.upper() != "UTF-8":
         raise Rejection(402)
-    envelope = next(payload.iterancestors()).nsmap.items()
     for element in payload.iter(etree.Element):
         if element.prefix:
             raise Rejection(404)
-        if any(uri not in (NFE, DSIG) for _, uri in element.nsmap.items() - envelope):
-            raise Rejection(587)
         if len(element) and (element.text or any(child.tail for child in element)):
             raise Rejection(588)
-    if not _schema(schema).validate(detach(payload)):
+    if any(uri not in (NFE, DSIG) for _, (_, uri) in etree.iterwalk(payload, events=("start-ns",))):
+        raise Rejection(587)
+    if not schema(schema_path).validate(_with_numeric_author(payload)):
         raise Rejection(schema_cstat)
 
 
-def check_invoice(nfe: Element, authority: x509.Certificate) -> None:
+def _with_numeric_author(payload: Element) -> Element:
+    """nfelib's schemas for events and voiding are older than the alphanumeric CNPJ."""
+    authors = [*payload.iterfind("{*}evento/{*}infEvento/{*}CNPJ"), *payload.iterfind("{*}infInut/{*}CNPJ")]
+    document = etree.tostring(payload, with_tail=False)
+    for cnpj in {(author.text or "").encode() for author in authors}:
+        if len(cnpj) == 14:
+            document = document.replace(cnpj, cnpj[:12].translate(_LETTERS_AS_DIGITS) + cnpj[12:])
+    return etree.fromstring(document)
+
+
+def check_signature(document: Element, author: str, verifier: Verifier) -> None:
+    try:
+        verifier.verify(document, author)
+    except BadSignature as error:
+        raise Rejection(_SIGNATURE_CODES[error.fault]) from None
+
+
+def check_invoice(nfe: Element, call: Call, verifier: Verifier) -> None:
     """`nfe` is detached, and valid against the schema."""
     info = nfe[0]
+    ide = {etree.QName(field).localname: field.text or "" for field in info[0]}
     issuer = text(info, "emit/CNPJ") or text(info, "emit/CPF")
-    signer = pki.holder_of(_verified_signer(nfe, authority)) or ""
-    # Any branch of a company may sign for another: they share the first eight characters.
-    shared = 8 if len(issuer) == 14 else 11
-    if signer[:shared] != issuer[:shared]:
-        raise Rejection(213)
-    state, date, model, series, number, kind, code, digit = (
-        text(info, f"ide/{name}") for name in ("cUF", "dhEmi", "mod", "serie", "nNF", "tpEmis", "cNF", "cDV")
-    )
-    body = f"{state}{date[2:4]}{date[5:7]}{issuer:0>14}{model}{series:0>3}{number:0>9}{kind}{code}"
-    if info.get("Id") != f"NFe{body}{digit}":
+    check_signature(nfe, issuer, verifier)
+    call.check_environment(ide["tpAmb"])
+    call.check_state(ide["cUF"], 226)
+    month = ide["dhEmi"][2:4] + ide["dhEmi"][5:7]
+    number = f"{ide['mod']}{ide['serie']:0>3}{ide['nNF']:0>9}"
+    body = f"{ide['cUF']}{month}{issuer:0>14}{number}{ide['tpEmis']}{ide['cNF']}"
+    if info.get("Id") != f"NFe{body}{ide['cDV']}":
         raise Rejection(502)
-    if digit != check_digit(body):
+    if ide["cDV"] != check_digit(body):
         raise Rejection(253)
-    if text(info, "ide/tpAmb") == "2" and text(info, "dest/xNome") not in ("", HOMOLOGATION_NAME):
+    if states.SVCS.get(ide["tpEmis"]) != (call.authority if call.at_svc else None):
+        raise Rejection(713 if call.at_svc else 570)
+    if (ide["tpEmis"] == "1" and "xJust" in ide) or (call.at_svc and "xJust" not in ide):
+        raise Rejection(557 if call.at_svc else 556)
+    if ide["tpAmb"] == "2" and text(info, "dest/xNome") not in ("", HOMOLOGATION_NAME):
         raise Rejection(598)
-
-
-def _verified_signer(nfe: Element, authority: x509.Certificate) -> x509.Certificate:
-    signature = nfe[-1]
-    try:
-        encoded = base64.b64decode(text(signature, "KeyInfo/X509Data/X509Certificate"))
-        certificate = x509.load_der_x509_certificate(encoded)
-    except ValueError:
-        raise Rejection(290) from None
-    try:
-        certificate.verify_directly_issued_by(authority)
-    except (ValueError, InvalidSignature):
-        raise Rejection(293) from None
-    # Checked first, since xmlsec would follow a reference to anywhere.
-    if signature[0][-1].get("URI") != f"#{nfe[0].get('Id')}":
-        raise Rejection(298)
-    context = xmlsec.SignatureContext()
-    context.key = xmlsec.Key.from_memory(
-        certificate.public_bytes(Encoding.PEM), xmlsec.constants.KeyDataFormatCertPem
-    )
-    context.register_id(nfe[0], "Id")
-    try:
-        context.verify(signature)
-    except xmlsec.Error:
-        raise Rejection(297) from None
-    return certificate
-
-
-@cache
-def _schema(name: str) -> etree.XMLSchema:
-    return etree.XMLSchema(file=str(files("nfelib") / f"nfe/schemas/v4_0/{name}_v4.00.xsd"))

@@ -3,22 +3,31 @@
 from typing import Literal
 
 from retoma_simulators.sefaz.keys import check_digit
+from retoma_simulators.sefaz.states import STATES
 
 ISSUER = "11222333000181"
+ISSUERS = {"SP": ISSUER, "MG": "11444777000161", "PR": "12ABC34501DE35"}
 HOMOLOGATION_NAME = "NF-E EMITIDA EM AMBIENTE DE HOMOLOGACAO - SEM VALOR FISCAL"
-# A state's code, and the code and name of its capital.
-STATES = {
-    "SP": ("35", "3550308", "São Paulo"),
-    "MG": ("31", "3106200", "Belo Horizonte"),
-    "SC": ("42", "4205407", "Florianópolis"),
-}
 _ZERO_TAXES = ["vBC", "vICMS", "vICMSDeson", "vFCP", "vBCST", "vST", "vFCPST", "vFCPSTRet"]
 _ZERO_EXTRAS = ["vFrete", "vSeg", "vDesc", "vII", "vIPI", "vIPIDevol", "vPIS", "vCOFINS", "vOutro"]
+_IBS_CBS = """
+        <IBSCBS>
+          <CST>000</CST><cClassTrib>000001</cClassTrib>
+          <gIBSCBS>
+            <vBC>25.00</vBC>
+            <gIBSUF><pIBSUF>0.1000</pIBSUF><vIBSUF>0.03</vIBSUF></gIBSUF>
+            <gIBSMun><pIBSMun>0.0000</pIBSMun><vIBSMun>0.00</vIBSMun></gIBSMun>
+            <vIBS>0.03</vIBS>
+            <gCBS><pCBS>0.9000</pCBS><vCBS>0.23</vCBS></gCBS>
+          </gIBSCBS>
+        </IBSCBS>"""
 
 
-def access_key(number: int, *, issuer: str = ISSUER, state: str = "SP", code: int = 48291736) -> str:
+def access_key(
+    number: int, *, issuer: str = ISSUER, state: str = "SP", series: int = 1, code: int = 48291736
+) -> str:
     """The key of `invoice` with the same arguments."""
-    body = f"{STATES[state][0]}2701{issuer:0>14}55001{number:09}1{code:08}"
+    body = f"{STATES[state].code}2701{issuer:0>14}55{series:03}{number:09}1{code:08}"
     return body + check_digit(body)
 
 
@@ -27,13 +36,15 @@ def invoice(
     *,
     issuer: str = ISSUER,
     state: str = "SP",
+    series: int = 1,
     code: int = 48291736,
     environment: Literal["homologation", "production"] = "homologation",
     items: int = 1,
+    ibs_cbs: bool = False,
 ) -> bytes:
     """A sale of coffee. `issuer` is a CNPJ or CPF, and `code` the random part of the key (cNF)."""
-    key = access_key(number, issuer=issuer, state=state, code=code)
-    state_code, city_code, city = STATES[state]
+    key = access_key(number, issuer=issuer, state=state, series=series, code=code)
+    state_code, city_code, city = STATES[state].code, STATES[state].capital_code, STATES[state].capital
     is_test = environment == "homologation"
     issuer_tag = "CNPJ" if len(issuer) == 14 else "CPF"
     total = f"{25 * items}.00"
@@ -46,7 +57,7 @@ def invoice(
   <infNFe Id="NFe{key}" versao="4.00">
     <ide>
       <cUF>{state_code}</cUF><cNF>{code:08}</cNF><natOp>Venda</natOp>
-      <mod>55</mod><serie>1</serie><nNF>{number}</nNF>
+      <mod>55</mod><serie>{series}</serie><nNF>{number}</nNF>
       <dhEmi>2027-01-04T09:00:00-03:00</dhEmi>
       <tpNF>1</tpNF><idDest>1</idDest><cMunFG>{city_code}</cMunFG><tpImp>1</tpImp>
       <tpEmis>1</tpEmis><cDV>{key[-1]}</cDV><tpAmb>{2 if is_test else 1}</tpAmb>
@@ -64,10 +75,10 @@ def invoice(
       <xNome>{HOMOLOGATION_NAME if is_test else "Cliente de Teste Ltda"}</xNome>
       <enderDest>{address}</enderDest>
       <indIEDest>9</indIEDest>
-    </dest>{"".join(_item(item) for item in range(1, items + 1))}
+    </dest>{"".join(_item(item, ibs_cbs) for item in range(1, items + 1))}
     <total>
       <ICMSTot>{_zeros(_ZERO_TAXES)}<vProd>{total}</vProd>{_zeros(_ZERO_EXTRAS)}<vNF>{total}</vNF></ICMSTot>
-    </total>
+    {_ibs_cbs_total(items) if ibs_cbs else ""}</total>
     <transp><modFrete>9</modFrete></transp>
     <pag><detPag><tPag>01</tPag><vPag>{total}</vPag></detPag></pag>
   </infNFe>
@@ -75,7 +86,7 @@ def invoice(
 """.encode()
 
 
-def _item(position: int) -> str:
+def _item(position: int, ibs_cbs: bool) -> str:
     return f"""
     <det nItem="{position}">
       <prod>
@@ -89,9 +100,24 @@ def _item(position: int) -> str:
       <imposto>
         <ICMS><ICMSSN102><orig>0</orig><CSOSN>102</CSOSN></ICMSSN102></ICMS>
         <PIS><PISNT><CST>07</CST></PISNT></PIS>
-        <COFINS><COFINSNT><CST>07</CST></COFINSNT></COFINS>
+        <COFINS><COFINSNT><CST>07</CST></COFINSNT></COFINS>{_IBS_CBS if ibs_cbs else ""}
       </imposto>
     </det>"""
+
+
+def _ibs_cbs_total(items: int) -> str:
+    deferred, credits = _zeros(["vDif", "vDevTrib"]), _zeros(["vCredPres", "vCredPresCondSus"])
+    ibs, cbs = f"{3 * items / 100:.2f}", f"{23 * items / 100:.2f}"
+    return f"""  <IBSCBSTot>
+        <vBCIBSCBS>{25 * items}.00</vBCIBSCBS>
+        <gIBS>
+          <gIBSUF>{deferred}<vIBSUF>{ibs}</vIBSUF></gIBSUF>
+          <gIBSMun>{deferred}<vIBSMun>0.00</vIBSMun></gIBSMun>
+          <vIBS>{ibs}</vIBS>{credits}
+        </gIBS>
+        <gCBS>{deferred}<vCBS>{cbs}</vCBS>{credits}</gCBS>
+      </IBSCBSTot>
+    """
 
 
 def _zeros(names: list[str]) -> str:

@@ -46,7 +46,7 @@ def issuer_certificate(path: Path) -> bytes:
 
 
 def issue(folder: Path, holder: str, lifetime: timedelta = LIFETIME) -> bytes:
-    """A new PKCS#12 file for a CNPJ or CPF."""
+    """A new PKCS#12 file for a CNPJ or CPF. Its lifetime counts from a day ago, so a shorter one is over."""
     # A person's field begins with a date of birth, and the CPF follows.
     oid, text = (CNPJ_OID, holder) if len(holder) == 14 else (PERSON_OID, f"01011990{holder}")
     octet_string = bytes([4, len(text)]) + text.encode()
@@ -64,6 +64,11 @@ def holder_of(certificate: x509.Certificate) -> str | None:
     for name in names.get_values_for_type(x509.OtherName):
         return name.value[2 if name.type_id == CNPJ_OID else 10 :].decode()
     return None
+
+
+def acts_for(holder: str, taxpayer: str) -> bool:
+    """Any branch of a company may act for another: they share the first eight characters."""
+    return holder == taxpayer or (len(holder) == len(taxpayer) == 14 and holder[:8] == taxpayer[:8])
 
 
 def _identity(
