@@ -1,4 +1,4 @@
-"""The simulator refuses what SEFAZ refuses, so that passing it means something. Retoma's client is not used."""
+"""The simulator refuses what SEFAZ refuses, so that passing it means something. No client code is used."""
 
 import re
 import sqlite3
@@ -21,7 +21,7 @@ from retoma_simulators.sefaz.keys import check_digit
 from retoma_simulators.sefaz.ledger import Ledger
 from retoma_simulators.sefaz.states import STATES
 from tests.fiscal.support import Simulator, edited, numbers
-from tests.harness.waiting import eventually
+from tests.harness.waiting import until
 
 NFE = "http://www.portalfiscal.inf.br/nfe"
 OTHER = "99999999000191"
@@ -421,7 +421,7 @@ def test_an_eleventh_query_for_a_key_blocks_that_caller_on_that_service(sefaz, c
     (block,) = summary(sefaz)["blocks"][len(before) :]
     assert (block["caller"], block["service"], block["subject"]) == (invoices.ISSUER, "query", key_of(signed))
     put(sefaz, "/rules", window=0.001, block=0.2)
-    eventually(lambda: caller.code(query(signed)) == 217)
+    until(lambda: caller.code(query(signed)) == 217)
 
 
 def test_every_service_has_its_limit(sefaz, caller):

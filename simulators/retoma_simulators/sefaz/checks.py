@@ -46,15 +46,16 @@ def check_message(payload: Element, schema_path: str, schema_cstat: int) -> None
             raise Rejection(588)
     if any(uri not in (NFE, DSIG) for _, (_, uri) in etree.iterwalk(payload, events=("start-ns",))):
         raise Rejection(587)
-    if not schema(schema_path).validate(_with_numeric_author(payload)):
+    if not schema(schema_path).validate(_with_numeric_cnpjs(payload)):
         raise Rejection(schema_cstat)
 
 
-def _with_numeric_author(payload: Element) -> Element:
+def _with_numeric_cnpjs(payload: Element) -> Element:
     """nfelib's schemas for events and voiding are older than the alphanumeric CNPJ."""
-    authors = [*payload.iterfind("{*}evento/{*}infEvento/{*}CNPJ"), *payload.iterfind("{*}infInut/{*}CNPJ")]
+    cnpjs = {(key.text or "")[6:20] for key in payload.iterfind("{*}evento/{*}infEvento/{*}chNFe")}
+    cnpjs |= {info.findtext("{*}CNPJ", "") for info in payload.iter("{*}infEvento", "{*}infInut")}
     document = etree.tostring(payload, with_tail=False)
-    for cnpj in {(author.text or "").encode() for author in authors}:
+    for cnpj in map(str.encode, cnpjs):
         if len(cnpj) == 14:
             document = document.replace(cnpj, cnpj[:12].translate(_LETTERS_AS_DIGITS) + cnpj[12:])
     return etree.fromstring(document)
