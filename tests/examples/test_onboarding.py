@@ -2,7 +2,7 @@
 
 import json
 from datetime import timedelta
-from unittest.mock import create_autospec
+from unittest.mock import MagicMock
 
 import pytest
 
@@ -31,7 +31,7 @@ def hr(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def put_template(sandbox, monkeypatch):
     """The step's call to the API enrols the person in the sandbox instead."""
-    client = create_autospec(Client, instance=True)
+    client = MagicMock(spec=Client)
     client.__enter__.return_value = client
     client.put_template.side_effect = lambda person, kind, devices, **_: sandbox.people.enrol(person, devices)
     monkeypatch.setattr(example, "Client", lambda: client)
