@@ -87,7 +87,7 @@ class Connection:
     def __init__(self, client_id: str, on_message: Callable[["Connection", MQTTMessage], None]) -> None:
         self._loop = asyncio.get_running_loop()
         self._replies: dict[int, asyncio.Future[ReasonCode]] = {}
-        self._max_packet = 2**28
+        self.max_packet = 2**28
         self._in_flight = asyncio.Semaphore(MAX_IN_FLIGHT)
         self._lost = asyncio.Event()
         self._reason = ""
@@ -147,8 +147,8 @@ class Connection:
     async def publish(self, topic: str, payload: bytes, expiry: int = 0, retain: bool = False) -> None:
         """Returns once the broker has taken the message. With an `expiry`, it keeps it that long at most."""
         # paho ignores the broker's limit, and the broker would drop the connection.
-        if len(topic) + len(payload) + MAX_HEADER > self._max_packet:
-            raise TooLarge(f"it takes at most {self._max_packet} bytes")
+        if len(topic) + len(payload) + MAX_HEADER > self.max_packet:
+            raise TooLarge(f"it takes at most {self.max_packet} bytes")
         expires = _properties(PacketTypes.PUBLISH, MessageExpiryInterval=expiry) if expiry else None
         async with self._in_flight:
             if self._lost.is_set():
@@ -181,7 +181,7 @@ class Connection:
             self._loop.call_soon_threadsafe(callback, *arguments)
 
     def _connected(self, code: ReasonCode, limits: Properties | None) -> None:
-        self._max_packet = getattr(limits, "MaximumPacketSize", self._max_packet)
+        self.max_packet = getattr(limits, "MaximumPacketSize", self.max_packet)
         self._in_flight = asyncio.Semaphore(min(getattr(limits, "ReceiveMaximum", 2**16), MAX_IN_FLIGHT))
         self._replied(0, code)
 

@@ -45,7 +45,7 @@ class Mosquitto(Child):
         self.accounts = accounts_in(folder.path)
         for path in self.accounts:
             path.touch(0o600)
-        self.accounts.put("retoma", password, ["readwrite #"])
+        self.accounts.put("retoma", password, ["readwrite #", "read $SYS/#"])
         for path in (home, home / "mosquitto.conf", *self.accounts):
             account.give(path)
 
