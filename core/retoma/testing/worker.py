@@ -89,4 +89,4 @@ def _is_the_steps_own(fault: BaseException) -> bool:
     if isinstance(fault, asyncio.CancelledError):
         task = asyncio.current_task()
         return not (task and task.cancelling())
-    return isinstance(fault, Exception | AwaitSignal | SystemExit)
+    return isinstance(fault, Exception | AwaitSignal | SystemExit | BaseExceptionGroup)
