@@ -23,11 +23,12 @@ def router(db: Pool) -> APIRouter:
     @routes.get("/people")
     async def list_people(
         q: Annotated[str, Query(max_length=512, pattern=r"^[^\x00]*$")] = "",
+        id: Annotated[list[Id] | None, Query(max_length=1000, description="Only these people.")] = None,
         limit: Limit = 100,
         cursor: Id | None = None,
     ) -> Page[Listed]:
         """Those whose name or id holds each word of `q`, whatever its case and accents. In order of id."""
-        rows = await db.fetch(SQL["people"], q.split(), cursor or "", limit + 1)
+        rows = await db.fetch(SQL["people"], q.split(), cursor or "", limit + 1, id)
         return page([Listed(**row) for row in rows], limit, lambda person: person.id)
 
     return routes

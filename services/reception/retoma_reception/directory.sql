@@ -5,7 +5,11 @@ with asked as (
     from unnest($1::text[]) as word
 )
 select id, name
-from people, asked,
+from (
+        select * from people where $4::text[] is null
+        union all
+        select * from people where id = any($4)
+    ) as people, asked,
     lateral (select lower(id || ' ' || regexp_replace(normalize(name, nfkd), '[\u0300-\u036f]', '', 'g')) offset 0)
         as plain (text)
 where id > $2 and not exists (select from unnest(words) as word where strpos(plain.text, word) = 0)

@@ -64,7 +64,7 @@ async def revoke(db: Connection, name: str) -> None:
 
 
 class Keyring:
-    """The valid keys, in memory. Once they are stale, none but the environment's works until they are read."""
+    """The valid keys, in memory. Once they are stale, only the environment's works until a new read."""
 
     def __init__(self, db: Pool, root_secret: str) -> None:
         self._db = db

@@ -12,6 +12,8 @@ from starlette.requests import ClientDisconnect
 from retoma.database import UNAVAILABLE
 from retoma_schemas.base import as_text
 
+FAULTS = (HTTPException, RequestValidationError, ClientDisconnect, *UNAVAILABLE, Exception)
+
 
 class Problem(HTTPException):
     def __init__(self, status: int, detail: str, headers: Mapping[str, str] | None = None) -> None:
@@ -52,5 +54,5 @@ def answer_with_problems(app: FastAPI) -> None:
     async def answer(_: Request, error: Exception) -> Response:
         return problem_of(error).response()
 
-    for kind in (HTTPException, RequestValidationError, ClientDisconnect, *UNAVAILABLE, Exception):
+    for kind in FAULTS:
         app.add_exception_handler(kind, answer)

@@ -64,6 +64,7 @@ class Details(BaseModel):
     revision: int = Field(description="That of the last event in its history.")
     steps: list[StepView] = Field(description="Empty until the process starts.")
     signals: list[str] = Field(description="The names of those received.")
+    files: list[str] = Field(description="The published files that one of its labels names.")
 
 
 class OldestWaiting(BaseModel):
@@ -123,6 +124,7 @@ def router(db: Pool, types: Mapping[str, Process], endings: Endings) -> APIRoute
                 for n, name in enumerate(from_json(row["steps"] or "[]"))
             ],
             signals=list(from_json(row["signals"] or "{}")),
+            files=row["files"],
         )
 
     @routes.get("/{process_id}/events")

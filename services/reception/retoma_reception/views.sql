@@ -13,7 +13,11 @@ from (
 order by id desc
 
 -- name: details
-select idempotency_key, nullif(destination, '') as destination, cancel_requested, revision, steps, results, signals
+select idempotency_key, nullif(destination, '') as destination, cancel_requested, revision, steps, results, signals,
+    array(
+        select distinct files.name from labels join files on files.name = labels.value
+        where process_id = $1 and files.type = documents.type
+    ) as files
 from (select $1::uuid as id) as asked left join documents using (id) left join processes using (id)
 
 -- name: signals

@@ -1,0 +1,107 @@
+"""The pages of processes, and what can be done from them."""
+
+from typing import Literal
+from urllib.parse import quote
+
+from fastapi import APIRouter, Response
+
+from retoma.status import Status
+from retoma_reception.console import timeline
+from retoma_reception.console.language import EXCERPT
+from retoma_reception.console.visit import SignedIn
+from retoma_reception.problems import Problem
+from retoma_schemas.base import Count, Name, is_name, now
+
+ROWS = 50
+EVENTS = 300
+Verb = Literal["retry", "cancel"]
+routes = APIRouter()
+
+
+@routes.get("/processes")
+async def list_processes(
+    visit: SignedIn, status: str = "", type: str = "", q: str = "", cursor: str = ""
+) -> Response:
+    wanted = {"status": status, "type": type, "q": q.strip()}
+    types = (await visit.api.get("/process-types"))["items"]
+    chosen = [each["processes"] for each in types if type in ("", each["name"])]
+    return visit.page(
+        "processes.html",
+        wanted=wanted,
+        cursor=cursor,
+        types=[each["name"] for each in types],
+        counts={status.state: sum(counts[status.state] for counts in chosen) for status in Status},
+        page=await visit.api.get("/processes", **wanted, cursor=cursor, limit=ROWS),
+    )
+
+
+@routes.get("/processes/{process_id}")
+async def show_process(visit: SignedIn, process_id: str, until: Count | None = None) -> Response:
+    """`until` is the last revision to show, for a history too long for one page."""
+    api = visit.api
+    process = await api.get(f"/processes/{process_id}")
+    path = f"/processes/{process['id']}"
+    details = await api.get(f"{path}/details")
+    skipped = max(min(until or details["revision"], details["revision"]) - EVENTS, 0)
+    events = (await api.get(f"{path}/events", cursor=skipped, limit=EVENTS))["items"]
+    end = events[-1]["at"] if until and events else now().isoformat()
+    types = (await api.get("/process-types"))["items"] if details["files"] else []
+    try:
+        document = bytes((await api.call("GET", f"{path}/document", {})).body)
+    except Problem:
+        document = b""
+    return visit.page(
+        "process.html",
+        process=process,
+        details=details,
+        steps=timeline.arrange(process, details["steps"], events, end),
+        skipped=skipped,
+        until=until,
+        document=document[: 4 * EXCERPT].decode(errors="replace"),
+        renditions=[name for each in types if each["name"] == process["type"] for name in each["renditions"]],
+    )
+
+
+@routes.get("/processes/{process_id}/document")
+async def download_document(visit: SignedIn, process_id: str) -> Response:
+    return _saved(await visit.api.call("GET", f"/processes/{process_id}/document", {}), process_id)
+
+
+@routes.get("/files/{process_type}/{name}")
+async def download_file(
+    visit: SignedIn, process_type: Name, name: Name, rendition: Name | None = None
+) -> Response:
+    path = f"/{process_type}/{name}/{rendition}" if rendition else f"/{process_type}/{name}"
+    return _saved(await visit.api.call("GET", path, {}), name)
+
+
+def _saved(response: Response, name: str) -> Response:
+    kind = response.headers["content-type"].partition(";")[0].rpartition("/")[2]
+    extension = f".{kind}" if kind in ("json", "xml", "pdf") else ""
+    response.headers["Content-Disposition"] = f"attachment; filename*=UTF-8''{quote(name)}{extension}"
+    return response
+
+
+@routes.post("/processes/{verb}")
+async def steer_all(visit: SignedIn, verb: Verb) -> Response:
+    wanted = {name: visit.text(name) or None for name in ("status", "type", "q")}
+    return await visit.act(visit.api.change("POST", f"/processes/{verb}", wanted), f"{verb}_all", "requested")
+
+
+@routes.post("/processes/{process_id}/close")
+async def close(visit: SignedIn, process_id: str) -> Response:
+    body = {"reason": visit.text("reason").strip()}
+    return await visit.act(visit.api.change("POST", f"/processes/{process_id}/close", body), "close")
+
+
+@routes.post("/processes/{process_id}/signal")
+async def signal(visit: SignedIn, process_id: str) -> Response:
+    if not is_name(name := visit.text("name")):
+        raise Problem(422, f"{name!r} cannot name a signal.")
+    path, payload = f"/processes/{process_id}/signals/{name}", visit.text("payload").encode()
+    return await visit.act(visit.api.change("POST", path, payload), "signal")
+
+
+@routes.post("/processes/{process_id}/{verb}")
+async def steer(visit: SignedIn, process_id: str, verb: Verb) -> Response:
+    return await visit.act(visit.api.change("POST", f"/processes/{process_id}/{verb}"), verb)
