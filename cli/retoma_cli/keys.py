@@ -76,6 +76,9 @@ def _with_database(work: "Callable[[Connection], Awaitable[Result]]") -> Result:
     from retoma.errors import SetupError
     from retoma.migrate import connected, is_migrated
     from retoma.settings import Settings, load
+    from retoma_cli.installation import SERVERS, locate
+
+    locate(*SERVERS)
 
     async def run() -> Result:
         async with connected(load(Settings)) as (db, _):

@@ -5,11 +5,12 @@ from retoma.errors import SetupError
 from retoma.service import Service
 from retoma.settings import load
 from retoma.web import health_routes
-from retoma_reception import access, actions, directory, files, overview, processes, steering
+from retoma_reception import access, actions, directory, files, overview, processes, steering, webhooks
 from retoma_reception.endings import Endings
 from retoma_reception.gate import Gate, lenient
 from retoma_reception.intake import Intake
 from retoma_reception.keys import Keyring
+from retoma_reception.openapi import serve_openapi
 from retoma_reception.problems import answer_with_problems
 from retoma_reception.samples import Sampler
 from retoma_reception.settings import ReceptionSettings
@@ -40,6 +41,7 @@ async def serve(port: int) -> None:
         *(files.router(service.db, process) for process in types.values()),
     ):
         app.include_router(router, prefix="/v1", dependencies=[actions.recorded(service.db)])
+    serve_openapi(app, types)
     answer_with_problems(app)
 
     keyring = Keyring(service.db, settings.api_key.get_secret_value())
@@ -54,5 +56,6 @@ async def serve(port: int) -> None:
             endings.look_back(),
             sampler.read_tallies(),
             sampler.store(),
+            *webhooks.jobs(service, types),
         ],
     )

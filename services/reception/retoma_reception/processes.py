@@ -19,7 +19,7 @@ from retoma_reception.paging import Limit, Page, page
 from retoma_reception.problems import Problem
 from retoma_reception.views import LAST_ID, SQL, ProcessFilter, ProcessView
 from retoma_schemas.base import Count
-from retoma_schemas.processes import NEVER
+from retoma_schemas.processes import NEVER, WEBHOOK
 
 # A page is cut short once its processes hold this much, as each may have a large result.
 PAGE_BYTES = 16 * 2**20
@@ -145,7 +145,7 @@ def router(db: Pool, types: Mapping[str, Process], endings: Endings) -> APIRoute
         row = await db.fetchrow(SQL["document"], process.id)
         if row is None:
             raise Problem(404, f"The document of process {process.id} is not in the database.")
-        is_json = process.type in types and types[process.type].takes_json
+        is_json = process.type == WEBHOOK or (process.type in types and types[process.type].takes_json)
         return Response(
             row["body"],
             headers=INERT,

@@ -10,6 +10,7 @@ from fastapi import APIRouter, Depends, Request
 from pydantic import BaseModel, Field
 from pydantic_core import from_json
 
+from retoma import enrolment
 from retoma.engine.endings import storable
 from retoma.outcomes import Park
 from retoma.service import Service
@@ -107,6 +108,8 @@ def router(service: Service, endings: Endings) -> APIRouter:
     @routes.post("/{process_id}/signals/{name}", status_code=202, openapi_extra=ANY_JSON)
     async def send_signal(process: Found, name: Name, request: Request) -> ProcessView:
         """The first signal of each name is kept, whether or not a step waits for it yet."""
+        if name.startswith(enrolment.PREFIX):
+            raise Problem(422, f"Names that begin with {enrolment.PREFIX!r} are kept for enrolments.")
         payload = await _payload(request)
 
         async def is_kept() -> bool:

@@ -45,6 +45,7 @@ class ProcessView(BaseModel):
     result: Any = None
     cancellable: bool = True
     awaiting: str | None = Field(None, description="The signal that it waits for.")
+    reason: str | None = Field(None, description="Why its step asked to wait.")
     labels: dict[str, list[str]] | None = None
     created_at: datetime
     updated_at: datetime
@@ -97,6 +98,7 @@ def _view(row: Record) -> ProcessView:
         result=row["results"] and from_json(row["results"])[-1],
         cancellable=row["cancellable"] and status not in ENDED,
         awaiting=row["awaiting"],
+        reason=row["reason"],
         labels=by_name(row["labels"]),
         created_at=row["created_at"],
         updated_at=row["updated_at"],

@@ -2,11 +2,11 @@
 select found.*, array(select array[name, value] from labels where process_id = found.id) as labels
 from (
     select id, type, status, step, attempt, error, case when status = 3 then results end as results,
-        cancellable, awaiting, created_at, updated_at, due_at
+        cancellable, awaiting, reason, created_at, updated_at, due_at
     from processes
     where id = any($1::uuid[])
     union all
-    select id, type, 1, null, 0, null, null, true, null, received_at, received_at, null
+    select id, type, 1, null, 0, null, null, true, null, null, received_at, received_at, null
     from documents
     where id = any($1::uuid[]) and not exists (select from processes where processes.id = documents.id)
 ) as found

@@ -23,7 +23,9 @@ async def list_people(visit: SignedIn, q: str = "", cursor: str = "") -> Respons
 
 
 @routes.get("/person")
-async def show_person(visit: SignedIn, id: Id, device: Annotated[list[Id] | None, Query()] = None) -> Response:
+async def show_person(
+    visit: SignedIn, id: Id, device: Annotated[list[Id] | None, Query()] = None
+) -> Response:
     """`device` names those that the search asked about. Ids may be dots, so they stay out of the path."""
     api = visit.api
     person = await api.get(f"/people/{id}")
@@ -60,7 +62,12 @@ async def place(visit: SignedIn, verb: Literal["assign", "remove"], id: Id, kind
 
 @routes.get("/pendencies")
 async def list_pendencies(
-    visit: SignedIn, person: str = "", device: str = "", gateway: str = "", gave_up: str = "", cursor: str = ""
+    visit: SignedIn,
+    person: str = "",
+    device: str = "",
+    gateway: str = "",
+    gave_up: str = "",
+    cursor: str = "",
 ) -> Response:
     api, wanted = visit.api, {"person": person.strip(), "device": device.strip(), "gateway": gateway.strip()}
     page = await api.get("/pendencies", **wanted, gave_up=gave_up, cursor=cursor, limit=ROWS)
@@ -88,7 +95,9 @@ async def retry_pendencies(visit: SignedIn) -> Response:
 @routes.get("/devices")
 async def list_devices(visit: SignedIn, gateway: str = "") -> Response:
     behind = defaultdict[str, list[Any]](list)
-    for device in sorted(await visit.api.every("/devices", gateway=gateway), key=lambda d: naturally(d["id"])):
+    for device in sorted(
+        await visit.api.every("/devices", gateway=gateway), key=lambda d: naturally(d["id"])
+    ):
         behind[device["gateway"]].append(device)
     gateways = [each for each in await visit.api.every("/gateways") if gateway in ("", each["id"])]
     return visit.page("devices.html", gateways=gateways, behind=behind, chosen=gateway)

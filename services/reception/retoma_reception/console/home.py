@@ -54,7 +54,12 @@ async def find(visit: SignedIn, q: Annotated[str, Query(max_length=512)] = "") -
 async def list_actions(
     visit: SignedIn, by: str = "", process: str = "", person: str = "", device: str = "", cursor: str = ""
 ) -> Response:
-    wanted = {"by": by.strip(), "process": process.strip(), "person": person.strip(), "device": device.strip()}
+    wanted = {
+        "by": by.strip(),
+        "process": process.strip(),
+        "person": person.strip(),
+        "device": device.strip(),
+    }
     page = await visit.api.get("/actions", **wanted, cursor=cursor, limit=ROWS)
     return visit.page("activity.html", wanted=wanted, cursor=cursor, page=page)
 
