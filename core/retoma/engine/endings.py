@@ -54,6 +54,11 @@ def outcome_of(fault: BaseException, step: Step | None, state: ProcessState, at:
         "claim": state.claim,
         "step": state.step,
     }
+    # A step's task group wraps what its tasks raise.
+    while (
+        isinstance(fault, BaseExceptionGroup) and not fault.split((AwaitSignal, Park, Reject, RetryLater))[1]
+    ):
+        fault = (fault.subgroup(Park) or fault.subgroup(Reject) or fault).exceptions[0]
     match fault:
         case Routed():
             return SubProcessRouted(**claim, destination=fault.destination)

@@ -22,7 +22,7 @@ WINDOW_BYTES = 4 * 2**20
 # A lane is one type and destination in one partition. A scan visits this many; the next goes on from there.
 LANES = 500
 FIRST_LANE: tuple[Any, ...] = (-1, "", "")
-BUSY_PAUSE, IDLE_PAUSE = 0.05, 0.2
+BUSY_PAUSE, IDLE_PAUSE = 0.03, 0.2
 STALE_SCAN_EVERY = 1
 
 RESUMED = prometheus_client.Counter("retoma_resumed", "Processes that the contingency job resumed", ["cause"])
@@ -44,12 +44,12 @@ class Resumer:
                 event = ProcessResumed(at=now(), process_id=str(row["id"]), revision=row["revision"])
                 batch.append(self._service.settings.topic("processes"), event)
             self._appended |= await batch.confirmed()
-            await asyncio.sleep(BUSY_PAUSE if found else IDLE_PAUSE)
+            await asyncio.sleep(BUSY_PAUSE if found or self._appended else IDLE_PAUSE)
 
     async def _scan(self) -> list[Record]:
-        current = [
-            n for n, offset in (await positions(self._db)).items() if offset >= self._appended.get(n, 0)
-        ]
+        reached = await positions(self._db)
+        self._appended = {n: end for n, end in self._appended.items() if reached[n] < end}
+        current = [n for n in reached if n not in self._appended]
         lanes = await self._db.fetch(SQL["lanes"], *self._after_lane, LANES)
         self._after_lane = tuple(lanes[-1]) if len(lanes) == LANES else FIRST_LANE
         due = []
