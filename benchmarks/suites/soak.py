@@ -12,6 +12,7 @@ from benchmarks.load import in_batches, one_by_one, settle, throughput
 from benchmarks.queries import time_queries
 from benchmarks.usage import MEMORY_TARGET, resident_mb
 from benchmarks.workload import STANDARD
+from retoma.migrate import connected
 
 PERIODS = 10
 
@@ -30,6 +31,11 @@ async def run(lab: Lab) -> None:
     report.add_each(f"at {finished:,} finished", late, "ms")
     growth = {name: late[name] / early[name] for name in early}
     report.add_each(f"time at {finished:,} / at {sizes.few:,}", growth, "x", ("<=", 2))
+    # Until autovacuum comes round, the indexes still have entries for processes that have just left them.
+    async with connected(retoma.settings) as (db, _):
+        await db.execute("vacuum processes, intake")
+    rested = await time_queries(retoma)
+    report.add_each("the same after a vacuum", {name: rested[name] / early[name] for name in early}, "x")
 
 
 async def _soak(lab: Lab, retoma: Retoma) -> int:

@@ -20,6 +20,8 @@ from retoma_schemas.base import Notification, explain
 from retoma_schemas.ownership import PartitionClaimed, PartitionReleased
 
 SQL = queries("retoma", "sql/positions.sql")
+# Events are many, short-lived and free of cycles; the default threshold would walk them all the time.
+GC_THRESHOLD = 50_000
 OWNERSHIP = frozenset({PartitionClaimed, PartitionReleased})
 
 

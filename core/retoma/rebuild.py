@@ -1,12 +1,17 @@
 """Recreates a projection from its topic."""
 
-from collections.abc import Callable, Sequence
+import asyncio
+import gc
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import aclosing
+from typing import Generic
 from zlib import crc32
 
 from asyncpg import Record
 
+from retoma.database import Connection
 from retoma.errors import LostEvents
-from retoma.fold import SQL, Fold, Partition
+from retoma.fold import GC_THRESHOLD, SQL, Fold, Partition, Snapshot
 from retoma.log import Log
 from retoma.migrate import connected
 from retoma.ownership import Ownership
@@ -28,6 +33,7 @@ async def rebuild(
 
     Running owners wait to write meanwhile. They then find their epoch gone, and start over from here.
     """
+    gc.set_threshold(GC_THRESHOLD)
     fold, log, topic = Fold(projection), Log(settings), settings.topic(projection.name)
     async with connected(settings) as (db, topics), db.transaction():
         await topics.verify(db)
@@ -47,26 +53,58 @@ async def rebuild(
             )
             for row in positions
         ]
-        async with Reader(settings, topic) as reader:
+        async with Reader(settings, topic) as reader, aclosing(_Tables(fold, db)) as tables:
             reader.assign(dict.fromkeys(numbers, 0))
             size, untold = 0, log.batch()
             while behind := {p.number: p for p in partitions if p.next_offset < ends[p.number]}:
                 batch = fold.parse(await reader.read(), behind)
                 if not batch.entries:
                     await topics.answers()
-                _, notifications = fold.apply(batch, await projection.load(db, batch.missing))
+                _, notifications = fold.apply(batch, await tables.load(batch.missing))
                 # No owner got this far, and none will see these events now.
                 for cause, notification in notifications:
                     if cause.offset >= told[cause.partition.number]:
                         untold.append(settings.topic("notifications"), notification)
                 done = sum(min(p.next_offset, ends[p.number]) for p in partitions)
                 if (size := size + batch.size) >= WRITE_EVERY or done == sum(ends.values()):
-                    snapshots, size = fold.snapshot(partitions), 0
                     await untold.confirmed()
-                    await fold.write(db, snapshots)
-                    fold.evict(snapshots)
+                    await tables.begin_writing(partitions)
+                    size = 0
                 on_progress(done, sum(ends.values()))
+            await tables.written()
         await projection.rebuilt(db)
+
+
+class _Tables(Generic[K, E, S]):
+    """Lets PostgreSQL write some rows while the next are folded. The connection does one thing at a time."""
+
+    def __init__(self, fold: Fold[K, E, S], db: Connection) -> None:
+        self._fold, self._db = fold, db
+        self._writing: asyncio.Task[object] | None = None
+        self._snapshots: Sequence[Snapshot[K, E, S]] = ()
+
+    async def load(self, keys: Sequence[K]) -> Mapping[K, S]:
+        if not keys:
+            return {}
+        await self.written()
+        return await self._fold.projection.load(self._db, keys)
+
+    async def begin_writing(self, partitions: Sequence[Partition[K, E, S]]) -> None:
+        await self.written()
+        snapshots = self._fold.snapshot(partitions)
+        self._writing, self._snapshots = asyncio.create_task(self._fold.write(self._db, snapshots)), snapshots
+
+    async def written(self) -> None:
+        if self._writing:
+            await self._writing
+            self._writing = None
+            self._fold.evict(self._snapshots)
+
+    async def aclose(self) -> None:
+        """A rollback needs the connection free."""
+        if self._writing:
+            self._writing.cancel()
+            await asyncio.gather(self._writing, return_exceptions=True)
 
 
 async def _check_nothing_is_lost(

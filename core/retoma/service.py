@@ -21,6 +21,7 @@ from starlette.types import ASGIApp
 
 from retoma import database, logs, web
 from retoma.errors import SetupError
+from retoma.fold import GC_THRESHOLD
 from retoma.log import Log
 from retoma.migrate import is_migrated
 from retoma.settings import Settings
@@ -37,8 +38,7 @@ logger = structlog.get_logger()
 def run(serve: Coroutine[Any, Any, None]) -> None:
     """Runs a service as the whole of this OS process."""
     logs.configure()
-    # Events are many, short-lived and free of cycles; the default threshold would walk them all the time.
-    gc.set_threshold(50_000)
+    gc.set_threshold(GC_THRESHOLD)
     uvloop.run(serve)
 
 
