@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import json
-import random
 import time
 from collections import Counter
 
@@ -13,6 +12,7 @@ from benchmarks.lab import Lab
 from benchmarks.load import in_parallel
 from benchmarks.usage import CpuMeter
 from retoma.database import open_pool
+from retoma_simulators.gateway.photos import photo
 
 GATEWAY = "benchmark"
 DEVICES = [f"door-{number}" for number in range(20)]
@@ -26,11 +26,12 @@ async def run(lab: Lab) -> None:
     for device in DEVICES:
         await retoma.api("PUT", f"/devices/{device}", json.dumps({"gateway": GATEWAY}).encode())
     # Made beforehand, so that the driver takes little of the machine while the clock runs.
-    digests, bodies = {}, {}
+    digests, bodies, photos = {}, {}, 0
     for number in range(lab.sizes.people):
-        person, photo = f"employee-{number}", random.Random(number).randbytes(PHOTO_BYTES)
-        template = {"name": "Test Person", "data": base64.b64encode(photo).decode(), "devices": DEVICES}
-        digests[person], bodies[person] = hashlib.sha256(photo).hexdigest(), json.dumps(template).encode()
+        person, jpeg = f"employee-{number}", photo(number, PHOTO_BYTES)
+        template = {"name": "Test Person", "data": base64.b64encode(jpeg).decode(), "devices": DEVICES}
+        photos += len(template["data"])
+        digests[person], bodies[person] = hashlib.sha256(jpeg).hexdigest(), json.dumps(template).encode()
     deliveries = len(bodies) * len(DEVICES)
 
     async def enrol(person: str) -> None:
@@ -51,7 +52,6 @@ async def run(lab: Lab) -> None:
     require(len(sent) == sent.total() == deliveries, f"{sent.total()} sends for {deliveries} deliveries")
     retoma.kill(gateway)
 
-    photos = len(bodies) * len(base64.b64encode(bytes(PHOTO_BYTES)))
     lab.report.add("accepted", len(bodies) / (accepted - began), "people/s")
     lab.report.add(f"{deliveries:,} deliveries", deliveries / (cleared - began), "cleared/s", (">=", 5000))
     size = sum(message["size"] for message in messages)

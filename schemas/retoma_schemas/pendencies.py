@@ -79,7 +79,7 @@ class SendClaimed(DeliveryEvent):
 
 
 class PendencySent(DeliveryEvent):
-    """The broker took the message. Only this spends a retry."""
+    """The broker took the message, or an `Ack` says that it was too large. Only this spends a retry."""
 
     type: Literal["PendencySent"] = "PendencySent"
     retry: bool

@@ -7,14 +7,16 @@ import secrets
 from datetime import datetime
 from urllib.parse import urlsplit
 
+import httpx
 from paho.mqtt import publish
 from paho.mqtt.client import MQTTv5
 
 from retoma_simulators.gateway import Gateway
+from retoma_simulators.gateway.photos import photo
 from tests.harness import until
 
 NAME = "Test Person Ação"
-PHOTO = b"\xff\xd8 not really a photo " * 40
+PHOTO = photo(0)
 INTERVAL, MIN_AGE = 0.4, 1
 QUICK = {"RETOMA_PENDENCY_INTERVAL": INTERVAL, "RETOMA_PENDENCY_MIN_AGE": MIN_AGE}
 
@@ -109,6 +111,12 @@ class Site:
     def ack(self, device, version, person=None, error=None):
         result = {"device": device, "version": version, "ok": error is None, "error": error}
         self.say("acks", {"person": person or self.person, "kind": "face", "results": [result]})
+
+    def metric(self, sample):
+        """From the pendency service."""
+        (service,) = [child for child in self.d.children if child.name == "pendency"]
+        lines = httpx.get(f"{service.url}/metrics", trust_env=False).text.splitlines()
+        return next(float(line.split()[-1]) for line in lines if line.startswith(f"{sample} "))
 
     def let_rounds_pass(self):
         """Returns once another gateway's pendency has gone through all of its retries."""

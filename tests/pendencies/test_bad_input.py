@@ -5,15 +5,17 @@ import json
 
 import pytest
 
+from retoma_reception.photos.pool import MAX_PHOTO
 from retoma_schemas.mqtt import MAX_TEMPLATE
 from tests.harness import until
 from tests.pendencies.site import NAME, PHOTO, digest
 
 FACE = "/people/employee-1/templates/face"
+CARD = "/people/employee-1/templates/card"
 
 
 def template(**changed):
-    return {"name": "Test Person", "data": "AAAA", "devices": []} | changed
+    return {"name": "Test Person", "data": base64.b64encode(PHOTO).decode(), "devices": []} | changed
 
 
 @pytest.mark.parametrize(
@@ -32,7 +34,12 @@ def template(**changed):
         ("PUT", FACE, template(data="not base64!"), 422, "data"),
         ("PUT", FACE, template(data="\ud800"), 422, "data"),
         ("PUT", FACE, template(data=""), 422, "data"),
-        ("PUT", FACE, template(data=base64.b64encode(bytes(MAX_TEMPLATE + 1)).decode()), 413, "limit"),
+        ("PUT", FACE, template(data="cGhvdG8="), 422, "not an image"),
+        ("PUT", FACE, template(groups=["no spaces"]), 422, "groups"),
+        ("PUT", FACE, {"name": "Test Person", "data": "AAAA", "group": ["lobby"]}, 422, "devices, groups"),
+        ("PUT", "/devices/door", {"gateway": "gw", "groups": "lobby"}, 422, "groups"),
+        ("POST", "/devices/absent/resync", None, 404, "absent"),
+        ("PUT", CARD, template(data=base64.b64encode(bytes(MAX_TEMPLATE + 1)).decode()), 413, "limit"),
         ("PUT", FACE, b"[" * 100_000, 400, "body"),
         ("PUT", f"{FACE}/devices/door", None, 404, "no template"),
         ("GET", "/people/employee-1", None, 404, "employee-1"),
@@ -55,15 +62,27 @@ def test_a_bad_request_is_refused_with_its_cause(quick, method, path, body, stat
 
 def test_the_largest_template_is_delivered(quick, site_in):
     site = site_in(quick).connect()
-    site.enrol(photo=bytes(MAX_TEMPLATE))
+    largest = template(data=base64.b64encode(bytes(MAX_TEMPLATE)).decode(), devices=site.devices)
+    site.call("PUT", f"/people/{site.person}/templates/card", largest)
     site.settle()
     assert site.held(site.devices[0]) == {site.person: digest(bytes(MAX_TEMPLATE))}
 
 
-def test_base64_wrapped_in_lines_is_the_same_template(quick, site_in):
+def test_a_photo_past_the_limit_is_refused(quick):
+    reply = quick.http.put(
+        f"/v1{FACE}", json=template(data=base64.b64encode(PHOTO + bytes(MAX_PHOTO)).decode())
+    )
+    assert (reply.status_code, str(MAX_PHOTO) in reply.json()["detail"]) == (413, True)
+
+
+@pytest.mark.parametrize(
+    ("prefix", "newline"), [("", "\n"), ("data:image/jpeg;base64,", ""), (" DATA:;base64,", "\r\n")]
+)
+def test_base64_in_lines_or_as_a_data_url_is_the_same_template(quick, site_in, prefix, newline):
     site = site_in(quick)
     site.enrol()
-    wrapped = template(name=NAME, data=base64.encodebytes(PHOTO).decode(), devices=site.devices)
+    data = prefix + base64.encodebytes(PHOTO).decode().replace("\n", newline)
+    wrapped = template(name=NAME, data=data, devices=site.devices)
     assert site.call("PUT", f"/people/{site.person}/templates/face", wrapped)["changes"] == []
 
 

@@ -122,6 +122,12 @@ def test_the_garbage_collector_removes_pendencies_whose_device_was_deleted(deplo
     site.pendency(device=kept, gave_up=True)
     assert site.call("GET", "/stats")["pendencies"] == {"pending": 0, "gave_up": 1, "overdue_removals": 0}
 
+    site.say("status", {"online": False})
+    until(lambda: site.metric("retoma_gateways_offline") == 1)
+    states = {state: site.metric(f'retoma_pendencies{{state="{state}"}}') for state in ("pending", "gave_up")}
+    assert states == {"pending": 0, "gave_up": 1}
+    assert site.metric("retoma_pendency_giveups_total") == len(site.notifications("facial_enroll_giveup"))
+
 
 def test_a_full_terminal_is_paused_but_not_its_person_and_still_gets_removals(quick, site_in):
     site = site_in(quick, 2).connect()

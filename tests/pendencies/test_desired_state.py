@@ -1,10 +1,12 @@
 """Every device ends up holding what was last asked for. On real servers, with no retry falling due."""
 
 import base64
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from retoma_simulators.gateway.photos import photo
 from tests.harness import until
 from tests.pendencies.site import NAME, PHOTO, digest
 
@@ -20,7 +22,7 @@ def d(deploy_for_module):
 def test_a_new_photo_supersedes_a_pending_one_and_the_old_ack_does_not_clear_it(d, site_in):
     site = site_in(d).connect()
     site.tell("silent")
-    old, new = site.enrol(), site.enrol(photo=b"newer")
+    old, new = site.enrol(), site.enrol(photo=photo("newer"))
     site.pendency(version=new)
 
     site.ack(site.devices[0], old)
@@ -69,7 +71,7 @@ def test_a_template_is_on_exactly_the_devices_named_and_a_repeat_changes_nothing
 def test_concurrent_updates_of_one_person_end_with_the_later_one_everywhere(d, site_in):
     sites = [site_in(d, 2).connect(), site_in(d, 2).connect()]
     devices, person = sites[0].devices + sites[1].devices, sites[0].person
-    photos = [f"photo {number}".encode() for number in range(16)]
+    photos = [photo(number) for number in range(16)]
     with ThreadPoolExecutor(8) as pool:
         versions = list(pool.map(lambda photo: sites[0].enrol(person, devices, photo), photos))
 
@@ -84,7 +86,7 @@ def test_requests_that_share_a_commit_each_get_their_own_answer(d, site_in):
     devices = {person: [*site.devices, "absent"][number % 3 :][:1] for number, person in enumerate(people)}
 
     def put(person):
-        body = {"name": NAME, "data": base64.b64encode(person.encode()).decode(), "devices": devices[person]}
+        body = {"name": NAME, "data": base64.b64encode(photo(person)).decode(), "devices": devices[person]}
         reply = d.http.put(f"/v1/people/{person}/templates/face", json=body)
         return (
             [change["device"] for change in reply.json()["changes"]]
@@ -100,7 +102,7 @@ def test_requests_that_share_a_commit_each_get_their_own_answer(d, site_in):
     assert not d.sql("select from people where id = any($1)", refused)
     site.settle(*set(people) - set(refused))
     for device in site.devices:
-        assert site.held(device) == {p: digest(p.encode()) for p in people if devices[p] == [device]}
+        assert site.held(device) == {p: digest(photo(p)) for p in people if devices[p] == [device]}
 
 
 def test_acks_pace_a_gateway_while_removals_and_other_gateways_go_ahead(d, site_in):
@@ -176,7 +178,23 @@ def test_names_and_photos_enter_neither_kafka_nor_a_log_even_if_a_terminal_quote
     everything = "".join(written + [child.output() for child in d.children])
     assert "bad_photo" in everything
     assert "Test Person" not in everything
-    assert encoded[:40] not in everything
+    assert encoded[1000:1040] not in everything
+
+
+def test_erasure_reaches_the_persons_acks_that_were_set_aside(d, site_in):
+    site = site_in(d)
+    person, other = site.people(11)[1::9]
+    site.enrol(person)
+    for each in (person, other):
+        site.say("acks", {"person": each, "message": NAME})
+
+    def kept():
+        rows = d.sql("select payload from set_aside where source like $1 order by id", f"%/{site.id}/%")
+        return [json.loads(row["payload"])["person"] for row in rows]
+
+    until(lambda: kept() == [person, other])
+    site.call("DELETE", f"/people/{person}")
+    assert kept() == [other]
 
 
 def test_a_permanent_error_gives_up_at_once_until_an_operator_retries(d, site_in):

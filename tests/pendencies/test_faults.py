@@ -1,11 +1,14 @@
 """Nothing is lost and no retry is spent, whichever server or service fails."""
 
-import os
+import base64
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from urllib.parse import urlsplit
 
 import httpx
 
+from retoma_simulators.gateway.photos import photo
 from tests.harness import until
 from tests.pendencies.site import MIN_AGE, PHOTO, QUICK, at, digest
 
@@ -18,6 +21,13 @@ TABLES = {
 
 def waiting_for(service):
     return httpx.get(f"{service.url}/readyz", trust_env=False).json()["waiting_for"]
+
+
+def limit_packets(broker, size):
+    broker.stop()
+    with (broker.log.parents[1] / "mosquitto" / "mosquitto.conf").open("a") as configuration:
+        configuration.write(f"max_packet_size {size}\n")
+    broker.start()
 
 
 def rows(d):
@@ -63,6 +73,34 @@ def test_what_was_lost_with_mosquitto_is_sent_again_without_a_retry(deploy, priv
     assert not site.events("SendClaimed", retry=True)
 
 
+def test_a_gateway_without_a_heartbeat_spends_no_retries_until_it_shows_that_it_outlived_a_broker_crash(
+    deploy, private_servers, site_in
+):
+    d = deploy("reception", "pendency", servers=private_servers(), env=QUICK)
+    lost, stale = site_in(d), site_in(d)
+    for site in (lost, stale):
+        site.say("status", {"online": True}, retain=True)
+        until(lambda s=site: s.call("GET", f"/devices/{s.devices[0]}")["gateway_online"])
+    d.servers.mosquitto.kill()
+    until(lambda: "MQTT" in waiting_for(d.children[1]))
+    # As a broker would that had saved one status and not the other.
+    d.children[1].freeze()
+    d.servers.mosquitto.start()
+    d.servers.mosquitto.wait_ready()
+    stale.say("status", {"online": True}, retain=True)
+    d.children[1].thaw()
+
+    versions = [site.enrol() for site in (lost, stale)]
+    stale.enrol(stale.people(2)[1])
+    for site in (lost, stale):
+        until(lambda s=site: len(s.events("PendencySent", person=s.person)) > 5)
+        assert {(p["retries"], p["gave_up"]) for p in site.pendencies()} == {(0, False)}
+
+    stale.ack(stale.devices[0], versions[1])
+    stale.pendency(gave_up=True, retries=3)
+    lost.connect().settle()
+
+
 def test_postgresql_being_down_loses_no_ack_and_a_round_that_sat_it_out_spends_no_retry(
     deploy, private_servers, site_in
 ):
@@ -83,7 +121,7 @@ def test_postgresql_being_down_loses_no_ack_and_a_round_that_sat_it_out_spends_n
         d.servers.postgres.kill()
     until(lambda: "PostgreSQL" in waiting_for(d.children[1]))
     site.ack(answering, version)
-    body = {"name": "Test Person", "data": "AAAA", "devices": site.devices}
+    body = {"name": "Test Person", "data": base64.b64encode(PHOTO).decode(), "devices": site.devices}
     refused = d.http.put(f"/v1/people/{site.person}/templates/face", json=body)
     assert (refused.status_code, "Retry-After" in refused.headers) == (503, True)
 
@@ -92,7 +130,7 @@ def test_postgresql_being_down_loses_no_ack_and_a_round_that_sat_it_out_spends_n
     assert at(later[0]) - killed_at >= min_age
     until(lambda: [p["device"] for p in site.pendencies()] == [silent])
     site.tell("ack")
-    site.enrol(photo=b"newer")
+    site.enrol(photo=photo("newer"))
     site.settle()
 
 
@@ -118,24 +156,42 @@ def test_a_message_that_the_broker_refuses_is_not_counted_as_sent_and_blocks_no_
 ):
     d = deploy("reception", servers=private_servers())
     site, forbidden, broker = site_in(d), site_in(d), d.servers.mosquitto
-    broker.stop()
-    home = broker.log.parents[1] / "mosquitto"
-    (home / "acl").write_text(f"user retoma\ntopic #\ntopic deny retoma/gateways/{forbidden.id}/commands\n")
-    (home / "acl").chmod(0o644)
-    with (home / "mosquitto.conf").open("a") as configuration:
-        configuration.write("max_packet_size 20000\nacl_file acl\n")
-    broker.start()
+    rules = ["readwrite #", f"deny retoma/gateways/{forbidden.id}/commands"]
+    broker.accounts.put("retoma", urlsplit(broker.url).password, rules)
+    limit_packets(broker, 20_000)
     service = d.start("pendency")
     forbidden.enrol()
     until(lambda: "Not authorized" in service.output())
     site.connect()
     large, small = site.people(2)
-    site.enrol(large, photo=bytes(20_000))
+    site.enrol(large, photo=photo(0, size=30_000))
     site.enrol(small)
 
     site.settle(small)
     assert site.pendency(person=large, gave_up=True)["error"]["code"] == "message_too_large"
     assert forbidden.pendency()["first_sent_at"] is None
+    claims = map(at, forbidden.events("SendClaimed"))
+    assert all(later - earlier >= 20 for earlier, later in pairwise(claims))
+
+
+def test_a_removal_too_large_for_the_broker_is_split_or_else_backs_off(deploy, private_servers, site_in):
+    d = deploy("reception", servers=private_servers(), env=QUICK)
+    site, broker = site_in(d, 8), d.servers.mosquitto
+    limit_packets(broker, 300)
+    d.start("pendency")
+    site.connect().enrol()
+    site.call("DELETE", f"/people/{site.person}")
+    site.settle()
+    assert sorted(t["device"] for m in site.gateway.messages for t in m["targets"]) == site.devices
+    assert len(site.gateway.messages) > 1
+
+    person, device = "p" * 64, "d" * 64
+    site.call("PUT", f"/devices/{device}", {"gateway": site.id})
+    site.enrol(person, [device])
+    site.call("DELETE", f"/people/{person}")
+    until(lambda: any(p["retries"] > 3 for p in site.pendencies()))
+    site.pendency(overdue=True, error={"code": "message_too_large", "message": None})
+    assert len(site.events("SendClaimed", person=person, action="remove", retry=False)) == 1
 
 
 def test_changes_accepted_while_kafka_is_down_are_delivered_even_if_reception_dies(
@@ -175,15 +231,15 @@ def test_with_two_copies_one_frozen_or_killed_every_device_gets_what_was_last_as
     sites = [site_in(d, 2).connect() for _ in range(4)]
 
     def update_everyone(midway):
-        photo = os.urandom(100)
+        face = photo(repr(midway))
         for number in range(10):
             if number == 5:
                 midway()
             for site in sites:
-                site.enrol(site.people(10)[number], photo=photo)
+                site.enrol(site.people(10)[number], photo=face)
         for site in sites:
             site.settle(*site.people(10))
-            wanted = dict.fromkeys(site.people(10), digest(photo))
+            wanted = dict.fromkeys(site.people(10), digest(face))
             assert [site.held(device) for device in site.devices] == [wanted] * 2
 
     update_everyone(first.freeze)

@@ -126,3 +126,23 @@ def test_a_retained_status_does_not_revive_a_gateway_that_had_lapsed():
 )
 def test_a_gateway_that_has_not_been_heard_is_judged_by_the_log(recorded, online):
     assert Presence().of("gw", recorded, now=0)[0] is online
+
+
+def test_a_gateway_whose_status_the_broker_lost_before_this_service_started_is_in_doubt():
+    presence, recorded = Presence(), Gateway(online=True)
+    presence.hear("kept", Status(online=True), retained=True, now=0)
+    for gateway in ("kept", "lost"):
+        assert presence.take_changes(gateway, recorded, now=0) == []
+        assert presence.is_in_doubt(gateway, recorded) is (gateway == "lost")
+
+    presence.answered("lost")
+    presence.take_changes("lost", recorded, now=0)
+    assert not presence.is_in_doubt("lost", recorded)
+
+
+def test_a_gateway_that_left_and_returned_before_the_log_was_told_has_been_away():
+    presence = Presence()
+    for online in (False, True):
+        presence.hear("gw", Status(online=online), retained=False, now=0)
+        presence.note_absence("gw")
+    assert [status.online for status in presence.take_changes("gw", Gateway(True), now=0)] == [False, True]

@@ -5,7 +5,7 @@ import sys
 import httpx
 
 from tests.harness import until
-from tests.pendencies.site import digest
+from tests.pendencies.site import PHOTO, digest
 
 
 def test_it_keeps_the_highest_version_ignores_expired_commands_and_acks_a_repeat(quick, site_in):
@@ -36,10 +36,10 @@ def test_as_a_program_it_acks_fails_and_goes_offline_on_request(quick, site_in):
     with httpx.Client(base_url=program.url, trust_env=False) as control:
         assert control.put(f"/devices/{bad}", json={"behaviour": "explode"}).status_code == 422
         control.put(f"/devices/{bad}", json={"behaviour": "fail", "code": "no_face"}).raise_for_status()
-        version = site.enrol(photo=b"photo")
+        version = site.enrol()
 
         site.pendency(device=bad, gave_up=True)
-        held = {"person": site.person, "kind": "face", "version": version, "sha256": digest(b"photo")}
+        held = {"person": site.person, "kind": "face", "version": version, "sha256": digest(PHOTO)}
         assert control.get("/devices").json() == {good: [held], bad: []}
         assert (
             control.get("/messages", params={"person": site.person}).json()["items"][0]["action"] == "enroll"

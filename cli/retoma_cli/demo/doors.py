@@ -1,17 +1,16 @@
 """A photo is delivered until each terminal confirms, or Retoma says why not."""
 
 import base64
-import random
 from typing import Any
 
 from retoma_cli.demo.stage import Stage, claim, eventually
 from retoma_cli.dev import GATEWAY
+from retoma_simulators.gateway.photos import photo
 
 PERSON = "employee-17"
 DOORS = [f"door-{number}" for number in range(1, 11)]
 ERRING, SILENT = DOORS[-2:]
-# Retoma does not look inside a template, so any bytes can stand in for a photo.
-PHOTO = random.Random(0).randbytes(60_000)
+PHOTO = photo(PERSON, size=60_000)
 
 
 def play(stage: Stage) -> None:

@@ -9,10 +9,10 @@ from typing import NoReturn
 
 from paho.mqtt.client import MQTTMessage
 
+from retoma.mqtt import Connection
 from retoma.service import Service
 from retoma.set_aside import Unreadable
 from retoma_pendency.inbox import Inbox, read
-from retoma_pendency.mqtt import Connection
 from retoma_pendency.presence import Presence
 from retoma_pendency.settings import PendencySettings
 from retoma_schemas.mqtt import Status, gateway_of, topic
@@ -42,6 +42,10 @@ class Bridge:
     def commands(self) -> Connection | None:
         """None unless a command could be sent, and its ack heard."""
         return None if self._acks_link.reason else self._commands
+
+    @property
+    def lost_at(self) -> float:
+        return max(self._commands_link.lost_at, self._acks_link.lost_at)
 
     def take_acks(self, wanted: bool) -> None:
         (self._takes_acks if wanted else self._leaves_acks).set()

@@ -15,7 +15,7 @@ from retoma_pendency.handling import ErrorDesk
 from retoma_pendency.journal import Journal
 from retoma_pendency.projection import load_deliveries
 from retoma_pendency.rules import Delivery, DeliveryKey, Key, State
-from retoma_pendency.sender import Sender
+from retoma_pendency.sender import Sender, is_from_gateway
 from retoma_pendency.settings import PendencySettings
 from retoma_pendency.station import ACTIONS, Claim, Owned, Send, Station
 from retoma_schemas.base import now
@@ -35,14 +35,14 @@ class Dispatcher:
         self._sender = Sender(service, settings, journal, bridge)
         self._stations: dict[str, Station] = {}
         self._has_new_gateways = False
-        self.took_over_at = -math.inf
+        self._took_over_at = -math.inf
         bridge.on_status = self._on_status
 
     def took_over(self, partition: Owned) -> None:
         self._journal.partitions[partition.number] = partition
         self._bridge.take_acks(0 in self._journal.partitions)
         self._has_new_gateways = True
-        self.took_over_at = time.monotonic()
+        self._took_over_at = time.monotonic()
 
     def gave_up(self, partition: Owned) -> None:
         self._journal.partitions.pop(partition.number, None)
@@ -64,6 +64,8 @@ class Dispatcher:
                 station.observe(key, event, state, clock)
                 if isinstance(event, Ack):
                     self._desk.attend(partition, key, state)
+                    if self._bridge.commands and is_from_gateway(event):
+                        self._bridge.presence.answered(station.id)
             else:
                 station.note_backlog()
                 if station.state.online_since == event.at:
@@ -78,6 +80,13 @@ class Dispatcher:
             if partition := self._journal.partition_of(gateway):
                 found.append(self._station(gateway, partition))
         return found
+
+    def calm_for(self) -> float:
+        """Seconds since a takeover, or since any server was last seen to be away."""
+        return min(self._service.calm_for(), time.monotonic() - max(self._took_over_at, self._bridge.lost_at))
+
+    def is_in_doubt(self, station: Station) -> bool:
+        return self._bridge.presence.is_in_doubt(station.id, station.state)
 
     def is_reachable(self, station: Station) -> bool:
         """A change of presence goes through the log first, as it decides what is owed."""
@@ -123,6 +132,7 @@ class Dispatcher:
 
     def _on_status(self, gateway: str) -> None:
         if station := self._stations.get(gateway):
+            self._bridge.presence.note_absence(gateway)
             self._serve(station)
         elif self._journal.partition_of(gateway):
             self._has_new_gateways = True

@@ -52,7 +52,24 @@ _KNOWN = {
         "permanent", "The terminal has this face under another person. Remove that person, then retry."
     ),
     "message_too_large": Advice(
-        "permanent", "The MQTT broker takes no message this large. Send a smaller photo, or raise its limit."
+        "permanent", "The MQTT broker takes no message this large. Raise its packet limit, then retry."
+    ),
+    "bad_request": Advice(
+        "permanent", "The terminal refused the person's id or name. Use one that this make accepts."
+    ),
+    "unsupported_kind": Advice(
+        "permanent", "The gateway cannot put this kind of template on this terminal. Take the device off it."
+    ),
+    "device_misconfigured": Advice(
+        "blocked",
+        "The gateway cannot use the terminal, so it is paused. Check that it is in the gateway's file, "
+        "is activated and has a trusted certificate, then retry.",
+    ),
+    "unreachable": Advice(
+        "transient", "The gateway cannot reach the terminal. Check its power, cable and address, then retry."
+    ),
+    "not_removed": Advice(
+        "transient", "The terminal still has the person after a removal. If this lasts, remove them on it."
     ),
     "device_full": Advice(
         "blocked", "The terminal is full, so its enrolments are paused. Remove people from it, then retry."

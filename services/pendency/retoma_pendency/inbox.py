@@ -8,10 +8,10 @@ from paho.mqtt.client import MQTTMessage
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from retoma.database import persevere, queries
+from retoma.mqtt import RECEIVE_MAXIMUM, Connection
 from retoma.service import Service
 from retoma.set_aside import MAX_PAYLOAD, Unreadable, set_aside
 from retoma_pendency.errors import built_in
-from retoma_pendency.mqtt import RECEIVE_MAXIMUM, Connection
 from retoma_schemas.base import explain, now
 from retoma_schemas.mqtt import Acks, DeviceError, DeviceResult, gateway_of
 from retoma_schemas.pendencies import Ack, Failure, Id, Result

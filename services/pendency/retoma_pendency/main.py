@@ -1,6 +1,7 @@
 from retoma.owner import Owner
 from retoma.service import Service
 from retoma.settings import load
+from retoma_pendency import metrics
 from retoma_pendency.bridge import Bridge
 from retoma_pendency.dispatcher import Dispatcher
 from retoma_pendency.handling import ErrorDesk, UserHandler
@@ -31,5 +32,6 @@ async def serve(port: int) -> None:
             desk.sweep(),
             retrier.run(),
             retrier.collect_garbage(),
+            metrics.refresh(service.db),
         ],
     )

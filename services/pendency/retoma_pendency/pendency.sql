@@ -81,3 +81,11 @@ where (person, kind, device, gateway) > ($1, $2, $3, $4)
     and not exists (select from devices where id = p.device and gateway = p.gateway)
 order by person, kind, device, gateway
 limit $5
+
+-- name: standing
+select coalesce(sum(n) filter (where name = 'pending'), 0)::bigint as pending,
+    coalesce(sum(n) filter (where name = 'gave_up'), 0)::bigint as gave_up,
+    coalesce(sum(n) filter (where name = 'overdue_removals'), 0)::bigint as overdue_removals,
+    (select count(*) from gateways g where not online and exists (select from devices where gateway = g.id)) as offline,
+    (select count(*) from gateways, jsonb_object_keys(blocked)) as blocked
+from pendency_counts

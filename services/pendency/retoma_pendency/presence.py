@@ -20,10 +20,13 @@ class Presence:
         self._heard: dict[str, _Heard] = {}
         # Not heard live since the broker was lost; and known to be back from that, but not yet by the log.
         self._cut_off, self._returned = set[str](), set[str]()
+        # Those of the first that have not answered a command either.
+        self._unseen = set[str]()
 
     def lose_broker(self) -> None:
         """Commands may have gone with it, and it published no wills."""
-        self._cut_off = set(self._heard)
+        self._cut_off |= self._heard.keys()
+        self._unseen = set(self._cut_off)
 
     def hear(self, gateway: str, status: Status, retained: bool, now: float) -> None:
         before = self._heard.get(gateway)
@@ -34,9 +37,26 @@ class Presence:
             # A stored status may be from before, with the gateway yet to subscribe again.
             if not retained:
                 self._cut_off.remove(gateway)
+                self._unseen.discard(gateway)
+
+    def answered(self, gateway: str) -> None:
+        self._unseen.discard(gateway)
+
+    def note_absence(self, gateway: str) -> None:
+        """It may be back before the log can be told that it left, and will have missed commands."""
+        if not self._heard[gateway].status.online:
+            self._returned.add(gateway)
+
+    def is_in_doubt(self, gateway: str, recorded: Gateway) -> bool:
+        """Whether its "online" may have outlived it. One with a heartbeat lapses by itself."""
+        return gateway in self._unseen and recorded.online is True and not recorded.heartbeat
 
     def take_changes(self, gateway: str, recorded: Gateway, now: float) -> list[Status]:
         """What the log has yet to be told."""
+        if recorded.online and gateway not in self._heard and gateway not in self._cut_off:
+            # The broker has lost its status, so it crashed before this service started.
+            self._cut_off.add(gateway)
+            self._unseen.add(gateway)
         online, heartbeat = self.of(gateway, recorded, now)
         was_away = gateway in self._returned
         self._returned.discard(gateway)

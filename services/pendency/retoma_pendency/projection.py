@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from asyncpg import Record
 from pydantic import Field, TypeAdapter
@@ -10,6 +10,7 @@ from pydantic_core import from_json, to_json
 
 from retoma.database import Connection, queries
 from retoma.projection import Change
+from retoma_pendency.metrics import GIVEUPS
 from retoma_pendency.rules import Delivery, DeliveryKey, Entry, Gateway, Key, Stage, State, evolve, key_of
 from retoma_schemas.base import Notification
 from retoma_schemas.ownership import PartitionClaimed, PartitionReleased
@@ -43,8 +44,9 @@ class Pendencies:
         """A backlog of deliveries waits in the table, not in memory."""
         return isinstance(state, Gateway)
 
-    def note(self, before: State | None, event: AnyPendencyEvent, after: State) -> None:
-        """Deliveries keep no history."""
+    def note(self, before: State | None, event: AnyPendencyEvent, after: State) -> int:
+        """How many enrolments it gave up."""
+        return sum(entry.stage is Stage.GAVE_UP for _, entry in _out_of_retries(before, event, after))
 
     def size_of(self, state: State) -> int:
         return 100 * len(state.entries) if isinstance(state, Delivery) else 0
@@ -61,11 +63,8 @@ class Pendencies:
                 code=event.code,
             )
         elif isinstance(event, RetriesExhausted | ErrorHandled):
-            assert isinstance(before, Delivery)
-            assert isinstance(after, Delivery)
-            for device, entry in after.entries.items():
-                if _count_of(entry) != _count_of(before.entries[device]):
-                    yield _alert(event, device, entry)
+            for device, entry in _out_of_retries(before, event, after):
+                yield _alert(event, device, entry)
 
     async def load(self, db: Connection, keys: Sequence[Key]) -> dict[Key, State]:
         states: dict[Key, State] = {}
@@ -88,6 +87,8 @@ class Pendencies:
                 else:
                     rows.gateways.append({"id": key, "partition": partition, "state": after})
         await rows.write(db)
+        notes = (note for changed in changes.values() for each in changed.values() for note in each.notes)
+        GIVEUPS.inc(sum(cast(Iterable[int], notes)))
 
     async def last_key(self, db: Connection) -> None:
         """Keys come in no order."""
@@ -167,6 +168,17 @@ def _gateways(rows: Iterable[Record]) -> dict[Key, State]:
 
 def _count_of(entry: Entry) -> str:
     return "overdue_removals" if entry.overdue else entry.stage
+
+
+def _out_of_retries(before: State | None, event: AnyPendencyEvent, after: State) -> list[tuple[str, Entry]]:
+    """The enrolments that the event gave up, and the removals that it made overdue."""
+    if not isinstance(event, RetriesExhausted | ErrorHandled):
+        return []
+    assert isinstance(before, Delivery)
+    assert isinstance(after, Delivery)
+    return [
+        (d, entry) for d, entry in after.entries.items() if _count_of(entry) != _count_of(before.entries[d])
+    ]
 
 
 def _alert(event: RetriesExhausted | ErrorHandled, device: str, entry: Entry) -> PendencyNotification:

@@ -60,8 +60,7 @@ class Retrier:
 
     def _may_retry(self, station: Station) -> bool:
         """After a takeover or an outage, acks may be on their way and gateways reconnecting."""
-        calm_since = max(self._dispatcher.took_over_at, *(link.lost_at for link in self._service.links))
-        is_calm = time.monotonic() - calm_since >= self._settings.pendency_min_age
+        is_calm = self._dispatcher.calm_for() >= self._settings.pendency_min_age
         return is_calm and not self._service.waiting_for() and self._dispatcher.is_reachable(station)
 
     async def _round(self, station: Station) -> None:
@@ -83,6 +82,8 @@ class Retrier:
         # The query may have sat out an outage.
         if not self._may_retry(station):
             return
+        # A gateway that may have gone with the broker spends nothing. One message a round asks after it.
+        in_doubt = self._dispatcher.is_in_doubt(station)
         due, exhausted, clock = [], [], time.monotonic()
         for person, kind, action, is_exhausted, backed_off, *columns in rows:
             key = DeliveryKey(station.id, person, kind)
@@ -93,12 +94,12 @@ class Retrier:
             ]
             if not targets or (key, action) in station.claims:
                 continue
-            if is_exhausted:
+            if is_exhausted and not in_doubt:
                 exhausted.append(RetriesExhausted(at=now(), targets=targets, **key._asdict()))
             else:
                 due.append(Due(key, action, backed_off, targets))
-        sends = [Send(d.key, d.action, d.targets) for d in choose(due, settings.pendency_batch)]
-        self._dispatcher.send(station, sends, retry=True)
+        chosen = choose(due, 1 if in_doubt else settings.pendency_batch)
+        self._dispatcher.send(station, [Send(d.key, d.action, d.targets) for d in chosen], retry=not in_doubt)
         await self._journal.record(station.partition, *exhausted)
 
     async def collect_garbage(self) -> NoReturn:

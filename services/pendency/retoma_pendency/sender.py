@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import timedelta
 
@@ -11,11 +12,11 @@ from asyncpg import Record
 from prometheus_client import Counter
 
 from retoma.database import persevere, queries
+from retoma.mqtt import Refused, TooLarge
 from retoma.service import Service
 from retoma_pendency.bridge import Bridge
 from retoma_pendency.inbox import failure
 from retoma_pendency.journal import Journal
-from retoma_pendency.mqtt import Refused, TooLarge
 from retoma_pendency.rules import DeliveryKey, delivery_of
 from retoma_pendency.settings import PendencySettings
 from retoma_pendency.station import ACTIONS, Claim, Station
@@ -33,8 +34,12 @@ COOL_DOWN = 1
 MESSAGES = Counter("retoma_commands", "MQTT commands that the broker took", ["action", "retry"])
 BYTES = Counter("retoma_command_bytes", "Their payloads")
 logger = structlog.get_logger()
-# None if the message was not sent, and may be tried again.
-Outcome = PendencySent | Ack | None
+TOO_LARGE = failure("message_too_large")
+Outcome = PendencySent | Ack
+
+
+def is_from_gateway(ack: Ack) -> bool:
+    return all(result.error != TOO_LARGE for result in ack.results)
 
 
 class Sender:
@@ -43,40 +48,49 @@ class Sender:
     ) -> None:
         self._db, self._journal, self._bridge = service.db, journal, bridge
         self._expiry = timedelta(seconds=settings.pendency_expiry)
+        self._interval = settings.pendency_interval
         self._places = {action: asyncio.Semaphore(LOTS_AT_ONCE) for action in ACTIONS}
+        # The gateways whose last command the broker turned down.
+        self._forbidden = set[str]()
 
     async def send(self, station: Station, claims: Sequence[Claim]) -> dict[DeliveryKey, list[Attempt]]:
         """The claims are for one action. Gives the targets that each message went to."""
         await self._journal.record(station.partition, *(claim.event for claim in claims))
         accepted = [claim.event for claim in claims if claim.accepted]
         lots = [self._publish_lot(station, accepted[at : at + LOT]) for at in range(0, len(accepted), LOT)]
-        outcomes = [outcome for lot in await asyncio.gather(*lots) for outcome in lot if outcome]
+        outcomes = [outcome for lot in await asyncio.gather(*lots) for outcome in lot]
         await self._journal.record(station.partition, *outcomes)
-        sent = {delivery_of(each): each.targets for each in outcomes if isinstance(each, PendencySent)}
+        sent = defaultdict[DeliveryKey, list[Attempt]](list)
+        for outcome in outcomes:
+            if isinstance(outcome, PendencySent):
+                sent[delivery_of(outcome)] += outcome.targets
         if len(sent) < len(accepted):
-            await asyncio.sleep(COOL_DOWN)
+            # A refusal lasts until someone mends the broker's rules, and each try stays in the log for good.
+            await asyncio.sleep(self._interval if station.id in self._forbidden else COOL_DOWN)
         return sent
 
     async def _publish_lot(self, station: Station, claims: Sequence[SendClaimed]) -> list[Outcome]:
         asked = [(*delivery_of(claim), claim.action) for claim in claims]
         async with self._places[claims[0].action]:
             rows = await persevere(lambda: self._db.fetchmany(SQL["wanted"], asked))
-            return await asyncio.gather(
-                *(self._publish(station, claim, row) for claim, row in zip(claims, rows, strict=True))
-            )
+            sends = [
+                self._publish(station, claim, row, _still_wanted(claim, row))
+                for claim, row in zip(claims, rows, strict=True)
+            ]
+            return [outcome for outcomes in await asyncio.gather(*sends) for outcome in outcomes]
 
-    async def _publish(self, station: Station, claim: SendClaimed, wanted: Record) -> Outcome:
+    async def _publish(
+        self, station: Station, claim: SendClaimed, wanted: Record, targets: list[Attempt]
+    ) -> list[Outcome]:
+        """Gives nothing if the message was not sent, and may be tried again."""
         key = delivery_of(claim)
-        # The log can be behind the business tables: a photo that was replaced or erased is never sent.
-        current = dict(zip(wanted["devices"], wanted["versions"], strict=True))
-        targets = [target for target in claim.targets if current.get(target.device) == target.version]
         # From the claim's time, so that what a frozen worker sends on waking has expired.
         expires_at = claim.at + self._expiry
         seconds_left = math.ceil((expires_at - now()).total_seconds())
         connection = self._bridge.commands
         is_reachable = self._journal.owns(station.partition) and station.state.online is not False
         if not (targets and seconds_left > 0 and connection and is_reachable):
-            return None
+            return []
         payload = Command(
             action=claim.action,
             kind=key.kind,
@@ -88,16 +102,33 @@ class Sender:
         try:
             await connection.publish(topic(key.gateway, "commands"), payload, seconds_left)
         except TooLarge:
-            error = failure("message_too_large")
-            results = [Result(device=t.device, version=t.version, error=error) for t in targets]
-            return Ack(at=now(), results=results, **key._asdict())
+            # A removal is little but its list of devices, and has to get through.
+            if claim.action == "remove" and (half := len(targets) // 2):
+                first = await self._publish(station, claim, wanted, targets[:half])
+                return first + await self._publish(station, claim, wanted, targets[half:])
+            # It counts as a send that failed, so that any further try waits for a round.
+            results = [Result(device=t.device, version=t.version, error=TOO_LARGE) for t in targets]
+            return [_sent(station, claim, targets), Ack(at=now(), results=results, **key._asdict())]
         except Refused as refusal:
-            logger.warning("the MQTT broker refuses commands", gateway=key.gateway, reason=str(refusal))
-            return None
+            if key.gateway not in self._forbidden:
+                logger.warning("the MQTT broker refuses commands", gateway=key.gateway, reason=str(refusal))
+            self._forbidden.add(key.gateway)
+            return []
         except OSError:
-            return None
+            return []
+        self._forbidden.discard(key.gateway)
         MESSAGES.labels(claim.action, str(claim.retry).lower()).inc()
         BYTES.inc(len(payload))
-        # Were an earlier owner's clock ahead of ours, this send would look older than the reconnection.
-        at = max(now(), station.state.online_since or claim.at)
-        return PendencySent(at=at, retry=claim.retry, targets=targets, **key._asdict())
+        return [_sent(station, claim, targets)]
+
+
+def _still_wanted(claim: SendClaimed, wanted: Record) -> list[Attempt]:
+    """The log can be behind the business tables: a photo that was replaced or erased is never sent."""
+    current = dict(zip(wanted["devices"], wanted["versions"], strict=True))
+    return [target for target in claim.targets if current.get(target.device) == target.version]
+
+
+def _sent(station: Station, claim: SendClaimed, targets: list[Attempt]) -> PendencySent:
+    # Were an earlier owner's clock ahead of ours, this send would look older than the reconnection.
+    at = max(now(), station.state.online_since or claim.at)
+    return PendencySent(at=at, retry=claim.retry, targets=targets, **delivery_of(claim)._asdict())

@@ -1,23 +1,13 @@
 from typing import Annotated
-from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, SecretStr
+from pydantic import Field
 
+from retoma.mqtt import MqttUrl
 from retoma.settings import Seconds, Settings
 
 
-def _names_a_broker(url: SecretStr) -> SecretStr:
-    try:
-        parts = urlsplit(url.get_secret_value())
-        if parts.scheme in ("mqtt", "mqtts") and parts.hostname and parts.port != 0:
-            return url
-    except ValueError:
-        pass  # Its message could quote part of the password.
-    raise ValueError("must look like mqtt://user:password@host:port, or begin with mqtts:// for TLS")
-
-
 class PendencySettings(Settings):
-    mqtt_url: Annotated[SecretStr, AfterValidator(_names_a_broker)]
+    mqtt_url: MqttUrl
     pendency_interval: Seconds = 20
     pendency_min_age: Annotated[float, Field(ge=0, le=1e9)] = 30
     pendency_batch: Annotated[int, Field(ge=1, le=1000)] = 10

@@ -143,6 +143,9 @@ select person, kind, device, gateway from placements where person = any($1::text
 -- Every placement is touched, so that its lock keeps out an error text that is arriving just now.
 with messages as (
     update placements set error_message = null where person = $1
+), unreadable_acks as (
+    delete from set_aside
+    where source like 'retoma/gateways/%' and position(convert_to('"' || $1 || '"', 'utf8') in payload) > 0
 )
 delete from people where id = $1 returning true
 

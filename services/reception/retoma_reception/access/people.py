@@ -1,9 +1,10 @@
 """People, their templates, and the devices that each template belongs on."""
 
+import asyncio
 from datetime import datetime
 from typing import Annotated, Self
+from weakref import WeakValueDictionary
 
-import pybase64
 from fastapi import APIRouter
 from pydantic import BaseModel, Field, model_validator
 
@@ -11,15 +12,15 @@ from retoma.database import Connection, Pool
 from retoma.outbox import Outbox
 from retoma_reception.access.devices import Groups, registration
 from retoma_reception.access.placements import SQL, Placement, place
+from retoma_reception.access.templates import Templates, UploadRoute
 from retoma_reception.access.uploads import Upload, Uploads
 from retoma_reception.problems import Problem
-from retoma_schemas.mqtt import MAX_TEMPLATE
 from retoma_schemas.pendencies import MAX_DEVICES, Action, Id, PendencyCreated
 
 
 class Template(BaseModel, json_schema_extra={"anyOf": [{"required": ["devices"]}, {"required": ["groups"]}]}):
     name: Annotated[str, Field(min_length=1, max_length=256, pattern=r"^[^\x00]*$")]
-    data: Annotated[str, Field(description="The template, in base64.")]
+    data: Annotated[str, Field(description="The template, in base64 or as a `data:` URL.")]
     devices: list[Id] = Field([], max_length=MAX_DEVICES, fail_fast=True, description="Registered devices.")
     groups: Groups = Field([], description="Groups of devices, which need not have any yet.")
 
@@ -77,17 +78,28 @@ class Person(BaseModel):
 
 def router(pool: Pool, outbox: Outbox) -> APIRouter:
     routes = APIRouter(prefix="/people/{person}", tags=["people"])
-    uploads = Uploads(outbox)
+    uploads, templates = Uploads(outbox), Templates(pool)
+    # One person's changes keep their order of arrival: a photo that is slow to convert must not overtake
+    # a newer one, or undo an erasure.
+    turns = WeakValueDictionary[str, asyncio.Lock]()
 
-    @routes.put("/templates/{kind}", status_code=202)
+    def turn(person: str) -> asyncio.Lock:
+        return turns.setdefault(person, asyncio.Lock())
+
     async def put_template(person: Id, kind: Id, body: Template) -> TemplateChanges:
-        """This template belongs on exactly these devices and those in these groups, and leaves any other."""
-        data, source = _decode(body.data), None
-        upload = Upload(
-            person, kind, body.name, data, frozenset(body.devices), frozenset(body.groups), source
-        )
-        events, empty_groups = await uploads.store(upload)
-        return TemplateChanges(person=person, changes=_asked(events), empty_groups=empty_groups)
+        """This template belongs on exactly these devices and those in these groups, and leaves any other.
+
+        The kind `face` is a photo, and is converted to what terminals accept. Any other is sent as it is.
+        """
+        devices, groups = frozenset(body.devices), frozenset(body.groups)
+        async with turn(person):
+            data, source = await templates.prepare(person, kind, body.data)
+            stored = await uploads.store(Upload(person, kind, body.name, data, devices, groups, source))
+        return TemplateChanges(person=person, changes=_asked(stored.events), empty_groups=stored.empty_groups)
+
+    routes.add_api_route(
+        "/templates/{kind}", put_template, methods=["PUT"], status_code=202, route_class_override=UploadRoute
+    )
 
     @routes.put("/templates/{kind}/devices/{device}", status_code=202)
     async def add_device(person: Id, kind: Id, device: Id) -> Changes:
@@ -100,7 +112,7 @@ def router(pool: Pool, outbox: Outbox) -> APIRouter:
         return await change_one(person, kind, device, "remove")
 
     async def change_one(person: str, kind: str, device: str, action: Action) -> Changes:
-        async with outbox.transaction() as (db, events):
+        async with turn(person), outbox.transaction() as (db, events):
             events += (created := await _change_one(db, person, kind, device, action))
         return Changes(person=person, changes=_asked(created))
 
@@ -113,7 +125,7 @@ def router(pool: Pool, outbox: Outbox) -> APIRouter:
     @routes.delete("", status_code=202)
     async def erase_person(person: Id) -> Person:
         """Erases the name and the templates now, and removes the person from every device."""
-        async with outbox.transaction() as (db, events):
+        async with turn(person), outbox.transaction() as (db, events):
             await db.execute(SQL["lock_people"], [person])
             enrolled = await db.fetch(SQL["enrolments"], [person])
             existed = await db.fetchval(SQL["erase"], person)
@@ -152,19 +164,6 @@ def _asked(events: list[PendencyCreated]) -> list[Asked]:
         for event in events
         for device in event.devices
     ]
-
-
-def _decode(text: str) -> bytes:
-    """Many tools wrap base64 in lines."""
-    try:
-        data = pybase64.b64decode("".join(text.split()), validate=True)
-    except ValueError as error:
-        raise Problem(422, f"data: is not base64: {error}.") from None
-    if not data:
-        raise Problem(422, "data: is empty.")
-    if len(data) > MAX_TEMPLATE:
-        raise Problem(413, f"data: the template has {len(data)} bytes, and the limit is {MAX_TEMPLATE}.")
-    return data
 
 
 async def _describe(db: Connection, person: str, existed: bool = False) -> Person:
