@@ -17,8 +17,11 @@ def parse(document: bytes) -> Element:
 
 
 def find(element: Element, path: str) -> Element | None:
-    """The element at a path of local names."""
-    return element.find("/".join(f"{{*}}{name}" for name in path.split("/")))
+    """The element at a path of local names, taking the first child of each name."""
+    found: Element | None = element
+    for name in path.split("/"):
+        found = None if found is None else next(found.iterchildren("{*}" + name), None)
+    return found
 
 
 def text(element: Element, path: str) -> str:

@@ -2,16 +2,19 @@
 
 import codecs
 import re
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from importlib.resources import files
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from lxml import etree
 
 from retoma import InvalidInput
-from retoma_fiscal import access_key, invoice
+from retoma_fiscal import access_key, invoice, schema
 from retoma_fiscal.settings import Settings
 from retoma_simulators.sefaz import invoices
 from tests.fiscal.support import edited, sample
@@ -51,6 +54,8 @@ FORMS = {
     "compact": re.sub(r">\s+<", "><", TEXT).encode(),
     "no declaration": BODY.encode(),
     "BOM": codecs.BOM_UTF8 + CLEAN,
+    "blank lines first": codecs.BOM_UTF8 + b"\r\n  " + CLEAN,
+    "a BOM and a stale declaration": codecs.BOM_UTF8 + edited(CLEAN, "UTF-8", "ISO-8859-1"),
     "CRLF and tabs": TEXT.replace("\n", "\r\n").replace("  ", "\t").encode(),
     "Latin-1": TEXT.replace("UTF-8", "ISO-8859-1").encode("latin-1"),
     "Latin-1 in references": TEXT.replace("UTF-8", "ISO-8859-1").encode("ascii", "xmlcharrefreplace"),
@@ -70,7 +75,101 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_however_an_erp_writes_it_the_invoice_is_the_same(form):
-    assert read(FORMS[form]) == read(CLEAN)
+    assert [read(FORMS[form])] == invoice.reread(FORMS[form]) == [read(CLEAN)]
+
+
+def test_blank_lines_before_the_declaration_count_in_a_faults_line():
+    assert f"Line {line_of('<NCM') + 2}: " in refusal(b"\n\n" + edited(CLEAN, "09012100", "9"))
+
+
+def test_the_ibs_and_cbs_groups_are_kept_and_checked():
+    document = invoices.invoice(7, ibs_cbs=True)
+
+    assert re.search("<IBSCBS>.*<IBSCBSTot>", read(document).xml)
+    assert "Element 'cClassTrib'" in refusal(edited(document, "<cClassTrib>000001", "<cClassTrib>1"))
+
+
+@pytest.mark.parametrize(
+    "name", ["food_b2b", "food_large", "food_multi_item", "svcan_unsigned", "unsigned_sped"]
+)
+def test_a_real_invoice_keeps_its_content(name):
+    document = sample(f"nfe_{name}.xml")
+    written = etree.fromstring(document, etree.XMLParser(remove_blank_text=True)).find(".//{*}infNFe")
+
+    found = etree.fromstring(read(document, production=True).xml)[0]
+
+    assert etree.canonicalize(etree.tostring(found).decode()) == etree.canonicalize(
+        etree.tostring(written).decode()
+    )
+
+
+@pytest.mark.parametrize("name", ["medical", "homolog_pr"])
+def test_a_sample_whose_key_was_edited_is_refused_as_sefaz_would(name):
+    assert re.search("disagrees.*Line 19: Element 'ide/cDV'", refusal(sample(f"nfe_{name}.xml")))
+
+
+@pytest.fixture
+def package(tmp_path):
+    """nfelib's schemas, as an official package unzips."""
+    return shutil.copytree(files("nfelib") / "nfe/schemas/v4_0", tmp_path / "esquemas fiscais ç" / "PL_novo")
+
+
+def test_an_operators_schemas_admit_a_field_that_nfelibs_do_not(package):
+    layout, newer = package / "leiauteNFe_v4.00.xsd", edited(CLEAN, "<natOp>", "<novo>1</novo><natOp>")
+    field = '<xs:element name="natOp">'
+    layout.write_bytes(edited(layout.read_bytes(), field, f'<xs:element name="novo" minOccurs="0"/>{field}'))
+
+    schema.check_folder(package.parent)
+
+    assert "<novo>1</novo>" in read(newer, schemas=package.parent).xml
+    assert "Element 'novo'" in refusal(newer)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "reason"),
+    [
+        (lambda package: (package / "nfe_v4.00.xsd").unlink(), "holds no nfe_v4"),
+        (lambda package: (package / "nfe_v4.00.xsd").write_text("<"), "cannot be used"),
+        (lambda package: (package / "tiposBasico_v4.00.xsd").unlink(), "cannot be used.*tiposBasico"),
+        (lambda package: shutil.copytree(package, package.with_name("PL_velho")), "two packages"),
+    ],
+)
+def test_a_schema_folder_of_no_use_is_refused_at_the_start(package, spoil, reason):
+    spoil(package)
+
+    with pytest.raises(ValueError, match=f"RETOMA_FISCAL_SCHEMAS.*{reason}"):
+        schema.check_folder(package.parent)
+
+
+def lot(*documents):
+    bodies = b"".join(document.partition(b"\n")[2] for document in documents)
+    return f'<enviNFe xmlns="{NFE}" versao="4.00"><idLote>1</idLote>'.encode() + bodies + b"</enviNFe>"
+
+
+def test_a_lot_is_read_as_its_invoices_are():
+    documents = [invoices.invoice(number % 25 + 1, series=number // 25) for number in range(50)]
+
+    found = invoice.read_lot(lot(*documents), Settings())
+
+    assert found == invoice.reread(lot(*documents)) == list(map(read, documents))
+    assert (found[-1].series, found[-1].number) == (1, 25)
+
+
+@pytest.mark.parametrize(
+    ("others", "reason"),
+    [
+        ([], "2 to 50 invoices, and this has 1"),
+        ([CLEAN] * 50, "this has 51"),
+        ([invoices.invoice(7, code=55512349)], "Invoice 2.*number twice"),
+        ([invoices.invoice(8), invoices.invoice(9, state="MG")], "Invoice 3.*ide/cUF.*same"),
+        ([invoices.invoice(8, issuer="00000000191")], "emit/CPF.*same"),
+        ([invoices.invoice(8, environment="production")], "ide/tpAmb.*same"),
+        ([edited(invoices.invoice(8), "09012100", "9")], "Invoice 2.*Line [0-9]+: Element 'NCM'"),
+    ],
+)
+def test_a_lot_that_cannot_go_in_one_call_is_refused(others, reason):
+    with pytest.raises(InvalidInput, match=reason):
+        invoice.read_lot(lot(CLEAN, *others), Settings(production=True))
 
 
 def test_each_item_of_a_long_invoice_may_repeat_its_namespaces():
