@@ -2,7 +2,7 @@
 
 import codecs
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, get_type_hints
@@ -20,7 +20,7 @@ DEFAULT_TIMEOUT = 60.0
 MAX_LABEL = 200
 
 StepFunction = TypeVar("StepFunction", bound=Callable[..., Any])
-Render = Callable[[bytes], bytes]
+Render = Callable[..., bytes]
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,7 @@ class Step:
 class Rendition:
     function: Render
     media_type: str
+    alongside: tuple[str, ...]
 
 
 class Process:
@@ -104,11 +105,18 @@ class Process:
             return []
         return [checked_label(name, text) for name, text in self._labels(value).items() if text is not None]
 
-    def rendition(self, name: str, *, media_type: str) -> Callable[[Render], Render]:
-        """Serves what the function makes of a published file, at `GET /v1/{type}/{file}/{name}`."""
+    def rendition(
+        self, name: str, *, media_type: str, alongside: Sequence[str] = ()
+    ) -> Callable[[Render], Render]:
+        """Serves what the function makes of a published file, at `GET /v1/{type}/{file}/{name}`.
+
+        For each process type in `alongside`, the function also gets its file of the same name, or None.
+        """
 
         def add(function: Render) -> Render:
-            self.renditions[_checked_name("rendition", name)] = Rendition(function, media_type)
+            self.renditions[_checked_name("rendition", name)] = Rendition(
+                function, media_type, tuple(alongside)
+            )
             return function
 
         return add

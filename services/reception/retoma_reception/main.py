@@ -38,7 +38,7 @@ async def serve(port: int) -> None:
         directory.router(service.db),
         overview.router(service.db, types),
         actions.router(service.db),
-        *(files.router(service.db, process) for process in types.values()),
+        *files.routers(service.db, types.values(), settings.app),
     ):
         app.include_router(router, prefix="/v1", dependencies=[actions.recorded(service.db)])
     serve_openapi(app, types)
