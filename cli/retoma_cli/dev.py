@@ -99,7 +99,9 @@ class Stack:
             for each in (servers.kafka, servers.postgres, servers.mosquitto)
         }
         rows |= {"settings, API key": str(path / ENV), "logs": str(path / "logs")}
-        if not self.services:
+        if self.services:
+            rows["console"] = f"{self.published['RETOMA_URL']}/console (sign in with RETOMA_API_KEY)"
+        else:
             rows["to serve the API"] = f"retoma run reception --port {self._api_port}"
         ready = (
             f"Retoma is ready at {self.published['RETOMA_URL']}" if self.services else "The servers are ready"
@@ -114,12 +116,15 @@ class Stack:
         self.published |= settings
 
     def _add_simulators(self) -> None:
-        from retoma_simulators.sefaz import prepare
+        from retoma_simulators import nfse, sefaz
 
-        data, port = self._folder.path / "sefaz", self._folder.port("sefaz")
-        self._set(**prepare(data, port))
+        # One folder, so that an issuer has one certificate for both.
+        data = self._folder.path / "sefaz"
+        for name, prepare in ("nfse", nfse.prepare), ("sefaz", sefaz.prepare):
+            port = self._folder.port(name)
+            self._set(**prepare(data, port))
+            self._add_simulator(name, "--data", str(data), "--port", str(port))
         self._apps.append("retoma_fiscal")
-        self._add_simulator("sefaz", "--data", str(data), "--port", str(port))
         self._add_simulator("gateway", "--gateway", GATEWAY)
 
     def _add_simulator(self, name: str, *options: str) -> None:

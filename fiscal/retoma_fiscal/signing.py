@@ -12,12 +12,17 @@ class _Signer(XMLSigner):
         """SEFAZ accepts nothing but SHA-1."""
 
 
-def sign(xml: str, credential: Credential) -> tuple[str, str]:
-    """Signs the root's first child by its Id. Returns the signed document and the digest."""
+def sign(xml: str, credential: Credential, *, sha256: bool = False) -> tuple[str, str]:
+    """Signs the root's first child by its Id. Returns the signed document and the digest.
+
+    `sha256` is for the national NFS-e: RSA-SHA256 over exclusive C14N.
+    """
     signer = _Signer(
-        signature_algorithm=SignatureMethod.RSA_SHA1,
-        digest_algorithm=DigestAlgorithm.SHA1,
-        c14n_algorithm=CanonicalizationMethod.CANONICAL_XML_1_0,
+        signature_algorithm=SignatureMethod.RSA_SHA256 if sha256 else SignatureMethod.RSA_SHA1,
+        digest_algorithm=DigestAlgorithm.SHA256 if sha256 else DigestAlgorithm.SHA1,
+        c14n_algorithm=CanonicalizationMethod.EXCLUSIVE_XML_CANONICALIZATION_1_0
+        if sha256
+        else CanonicalizationMethod.CANONICAL_XML_1_0,
     )
     # SEFAZ refuses the usual "ds:" prefix.
     signer.namespaces = {None: markup.DSIG}  # type: ignore[dict-item]

@@ -44,7 +44,8 @@ def check_message(payload: Element, schema_path: str, schema_cstat: int) -> None
             raise Rejection(404)
         if len(element) and (element.text or any(child.tail for child in element)):
             raise Rejection(588)
-    if any(uri not in (NFE, DSIG) for _, (_, uri) in etree.iterwalk(payload, events=("start-ns",))):
+    declared = (found for _, found in etree.iterwalk(payload, events=("start-ns",)))
+    if any(found and found[1] not in (NFE, DSIG) for found in declared):
         raise Rejection(587)
     if not schema(schema_path).validate(_with_numeric_cnpjs(payload)):
         raise Rejection(schema_cstat)
