@@ -12,7 +12,7 @@ def render(nfe_proc: bytes, cancellation: bytes | None = None) -> bytes:
     """`cancellation` is a procEventoNFe. If it cancels this invoice, every page says so."""
     try:
         # Here, since it is optional and takes a second to load.
-        from brazilfiscalreport.danfe import Danfe, DanfeConfig, DecimalConfig  # type: ignore[import-untyped]
+        from brazilfiscalreport.danfe import Danfe, DanfeConfig, DecimalConfig
     except ImportError:
         raise ImportError(
             "The DANFE needs an optional library. Install it for reception: pip install 'retoma[danfe]'"

@@ -5,6 +5,7 @@ import hashlib
 import random
 from typing import NamedTuple
 
+from retoma_simulators.gateway.photos import photo as photo_of
 from tests.chaos.ledgers import STEPS
 
 GATEWAYS = [f"gateway-{number}" for number in range(4)]
@@ -77,7 +78,7 @@ def changes(seed, deliveries):
 def _change(chance, person, before):
     path, luck = f"/v1/people/{person}/templates/face", chance.random()
     if not before or luck < 0.4:
-        photo, devices = chance.randbytes(2000), chance.sample(list(DEVICES), chance.randint(2, 10))
+        photo, devices = photo_of(chance.getrandbits(32)), chance.sample(list(DEVICES), chance.randint(2, 10))
         body = {"name": "Test Person", "data": base64.b64encode(photo).decode(), "devices": devices}
         after = dict.fromkeys(devices, hashlib.sha256(photo).hexdigest())
         return Change("PUT", path, body, person, after, len(before | after))
