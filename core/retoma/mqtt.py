@@ -8,9 +8,9 @@ import asyncio
 import contextlib
 import socket
 import ssl
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from functools import cache
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, NoReturn
 from urllib.parse import unquote, urlsplit
 
 from paho.mqtt.client import Client, MQTTMessage, MQTTv5
@@ -87,6 +87,7 @@ class Connection:
     def __init__(self, client_id: str, on_message: Callable[["Connection", MQTTMessage], None]) -> None:
         self._loop = asyncio.get_running_loop()
         self._replies: dict[int, asyncio.Future[ReasonCode]] = {}
+        self._sizes: dict[int, int] = {}
         self.max_packet = 2**28
         self._in_flight = asyncio.Semaphore(MAX_IN_FLIGHT)
         self._lost = asyncio.Event()
@@ -103,7 +104,7 @@ class Connection:
         client.on_connect = lambda _c, _u, _f, code, limits: self._soon(self._connected, code, limits)
         client.on_subscribe = lambda _c, _u, mid, codes, _p: self._soon(self._replied, mid, codes[0])
         client.on_publish = lambda _c, _u, mid, code, _p: self._soon(self._replied, mid, code)
-        client.on_disconnect = lambda _c, _u, _f, code, _p: self._soon(self._drop, f"disconnected: {code}")
+        client.on_disconnect = lambda _c, _u, _f, code, _p: self._soon(self._disconnected, code)
         client.on_message = lambda _c, _u, message: self._soon(on_message, self, message)
 
     def leave_will(self, topic: str, payload: bytes) -> None:
@@ -153,7 +154,9 @@ class Connection:
         async with self._in_flight:
             if self._lost.is_set():
                 raise ConnectionError(self._reason)
-            code = await self._reply(self._client.publish(topic, payload, 1, retain, expires).mid)
+            mid = self._client.publish(topic, payload, 1, retain, expires).mid
+            self._sizes[mid] = len(payload)
+            code = await self._reply(mid)
         # paho calls a refused message published. Only this code tells.
         if code.is_failure:
             raise (TooLarge if code == "Packet too large" else Refused)(str(code))
@@ -162,8 +165,16 @@ class Connection:
         if not self._lost.is_set():
             self._client.ack(message.mid, message.qos)
 
-    async def until_lost(self) -> None:
-        await self._lost.wait()
+    async def until_lost(self, *jobs: Coroutine[Any, Any, NoReturn]) -> None:
+        """Runs the jobs meanwhile, and ends as soon as one of them raises."""
+        # A task group would swallow a cancel that came together with the loss.
+        tasks = [asyncio.create_task(job) for job in (self._lost.wait(), *jobs)]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.gather(*done)
+        finally:
+            for task in tasks:
+                task.cancel()
         raise ConnectionError(self._reason)
 
     async def _reply(self, mid: int) -> ReasonCode:
@@ -186,9 +197,18 @@ class Connection:
         self._replied(0, code)
 
     def _replied(self, mid: int, code: ReasonCode) -> None:
+        self._sizes.pop(mid, None)
         reply = self._replies.pop(mid, None)
         if reply and not reply.done():
             reply.set_result(code)
+
+    def _disconnected(self, code: ReasonCode) -> None:
+        # Mosquitto does not announce its `message_size_limit`, and answers a message above it in this way.
+        # Unless its sender is told, that message would come again, and cost every connection.
+        if code == "Protocol error" and self._sizes:
+            largest = max(self._sizes, key=self._sizes.__getitem__)
+            self._replied(largest, ReasonCode(PacketTypes.DISCONNECT, "Packet too large"))
+        self._drop(f"disconnected: {code}")
 
     def _drop(self, reason: str) -> None:
         if self._lost.is_set():

@@ -46,11 +46,11 @@ class Uplink:
             began = time.monotonic()
             try:
                 await self._serve(on_command)
-            except* Refused as refusals:
+            except Refused as refusal:
                 # A subscription is granted whatever the ACL says. This is the first that we hear of it.
-                self.link.down(f"{refusals.exceptions[0]}: is this the account of {self._gateway}?")
-            except* OSError as errors:
-                reason = str(errors.exceptions[0]) or "timed out"
+                self.link.down(f"{refusal}: is this the account of {self._gateway}?")
+            except OSError as error:
+                reason = str(error) or "timed out"
                 if self.link.is_up.is_set() and pause > FIRST_PAUSE * 4:
                     reason += "; if this goes on, look for a second gateway with this id"
                 self.link.down(reason)
@@ -64,17 +64,11 @@ class Uplink:
         # With a fixed id, the will of a dead connection comes before this one's status, not after it.
         connection = Connection(f"gateway-{self._gateway}", lambda _, message: inbox.put_nowait(message))
         connection.leave_will(topic(self._gateway, "status"), Status(online=False).encode())
-        async with connection.opened(self._url), asyncio.TaskGroup() as group:
+        async with connection.opened(self._url):
             await connection.subscribe(topic(self._gateway, "commands"), qos=1)
-            group.create_task(connection.until_lost())
-            group.create_task(self._beat(connection))
-            group.create_task(self._send_acks(connection))
-            while True:
-                message = await inbox.get()
-                on_command(message.payload)
-                connection.ack(message)
-                # Each command waits for the disk, and a burst must not hold up the heartbeat.
-                await asyncio.sleep(0)
+            await connection.until_lost(
+                _take(connection, inbox, on_command), self._beat(connection), self._send_acks(connection)
+            )
 
     async def _beat(self, connection: Connection) -> NoReturn:
         """Each beat is a round trip, so it also finds a connection that only looks alive."""
@@ -101,3 +95,14 @@ class Uplink:
         await connection.publish(topic(self._gateway, "acks"), ack.encode())
         if left := {d: result for d, result in self._unsent.pop(key).items() if result is not sent.get(d)}:
             self._unsent[key] = left
+
+
+async def _take(
+    connection: Connection, inbox: asyncio.Queue[MQTTMessage], on_command: Callable[[bytes], None]
+) -> NoReturn:
+    while True:
+        message = await inbox.get()
+        on_command(message.payload)
+        connection.ack(message)
+        # Each command waits for the disk, and a burst must not hold up the heartbeat.
+        await asyncio.sleep(0)
