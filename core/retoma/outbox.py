@@ -17,7 +17,7 @@ BATCH = 1000
 MAX_HELD = 10_000
 RELAY_INTERVAL = 1
 # Each append has a fixed cost, so events that follow one closely are left to gather for this long.
-CYCLE = 0.05
+CYCLE = 0.1
 
 
 class Outbox:

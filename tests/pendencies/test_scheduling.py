@@ -8,9 +8,10 @@ from retoma.fold import Partition
 from retoma_pendency.pace import MAX_UNREAD, Pace
 from retoma_pendency.presence import Presence
 from retoma_pendency.retrier import Due, choose
-from retoma_pendency.rules import Gateway
+from retoma_pendency.rules import DeliveryKey, Gateway
 from retoma_pendency.station import Station
 from retoma_schemas.mqtt import Status
+from tests.pendencies import events
 
 PATIENCE = 30
 
@@ -89,6 +90,21 @@ def test_a_backlog_is_looked_for_until_the_table_has_caught_up_with_the_log():
     station.begin_scan(now=100)
     station.scanned(has_more=False, deliveries={})
     assert not station.wants_scan(now=1000)
+
+
+def test_overdue_removals_are_paced_on_reconnecting_but_keep_no_place_on_a_silent_device():
+    back = Gateway(online=True, online_since=events.START.replace(year=2027))
+    station = Station("gw", Partition(0, 1, None, 0, 0, states={"gw": back}), 2, PATIENCE)
+    overdue = events.given(events.created(1, "remove"), events.sent(1, 0), events.exhausted(1, 1))
+    station.scanned(False, {DeliveryKey("gw", f"employee-{n}", "face"): overdue for n in range(5)})
+
+    first = list(station.next_sends(now=0))
+    assert len(first) == 2
+    for send in first:
+        station.observe(send.key, events.sent(1, 1), overdue, now=0)
+    assert not list(station.next_sends(now=1))
+    station.release_overdue(now=20)
+    assert len(list(station.next_sends(now=20))) == 2
 
 
 def test_a_gateway_has_been_away_if_the_broker_was_until_it_is_heard_live():

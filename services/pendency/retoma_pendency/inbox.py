@@ -14,14 +14,14 @@ from retoma.set_aside import MAX_PAYLOAD, Unreadable, set_aside
 from retoma_pendency.errors import built_in
 from retoma_schemas.base import explain, now
 from retoma_schemas.mqtt import Acks, DeviceError, DeviceResult, gateway_of
-from retoma_schemas.pendencies import Ack, Failure, Id, Result
+from retoma_schemas.pendencies import Ack, Failure, Id
 
 SQL = queries("retoma_pendency", "pendency.sql")
 MAX_MESSAGE = 2**20
 # The broker paces what is sent with QoS 1, as the contract asks. This bounds the rest.
 MAX_WAITING = 20 * RECEIVE_MAXIMUM
 # Each append has a fixed cost, so acks that follow one closely are left to gather for this long.
-CYCLE = 0.02
+CYCLE = 0.05
 _ID: TypeAdapter[str] = TypeAdapter(Id)
 Body = TypeVar("Body", bound=BaseModel)
 
@@ -95,9 +95,8 @@ class Inbox:
         batch, at, topic = self._service.log.batch(), now(), self._service.settings.topic("pendencies")
         for gateway, ack in acks:
             results = [_result(result) for result in ack.results]
-            batch.append(
-                topic, Ack(at=at, gateway=gateway, person=ack.person, kind=ack.kind, results=results)
-            )
+            event = {"at": at, "gateway": gateway, "person": ack.person, "kind": ack.kind, "results": results}
+            batch.append(topic, Ack.model_validate(event))
         await batch.confirmed()
 
 
@@ -105,6 +104,6 @@ def failure(code: str) -> Failure:
     return Failure(code=code, instructions=built_in(code).instructions)
 
 
-def _result(result: DeviceResult) -> Result:
+def _result(result: DeviceResult) -> dict[str, object]:
     error = None if result.ok else failure((result.error or DeviceError()).code)
-    return Result(device=result.device, version=result.version, error=error)
+    return {"device": result.device, "version": result.version, "error": error}

@@ -56,6 +56,7 @@ class Retrier:
             for station in await self._dispatcher.stations():
                 station.note_backlog()
                 if self._may_retry(station):
+                    station.release_overdue(time.monotonic())
                     await self._round(station)
 
     def _may_retry(self, station: Station) -> bool:

@@ -1,6 +1,6 @@
 """What each event does to a delivery or a gateway. Pure."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
@@ -159,15 +159,17 @@ def _changes(delivery: Delivery, event: AnyDeliveryEvent) -> Iterator[tuple[str,
             # Accepted, yet it changes no entry: a worker that dies before publishing has spent nothing.
             yield from delivery.awaiting(event.targets)
         case PendencySent():
+            sent = _once(lambda entry: _sent(entry, event))
             for attempt in event.targets:
                 entry = delivery.at_version(attempt.device, attempt.version)
                 if entry and entry.turn == attempt.turn:
-                    yield attempt.device, _sent(entry, event)
+                    yield attempt.device, sent(entry)
         case Ack():
+            confirmed = _once(lambda entry: _confirmed(entry, at))
             for result in event.results:
                 entry = delivery.at_version(result.device, result.version)
                 if entry and not result.error:
-                    yield result.device, _confirmed(entry, at)
+                    yield result.device, confirmed(entry)
                 elif (
                     entry
                     and result.error
@@ -197,6 +199,12 @@ def _changes(delivery: Delivery, event: AnyDeliveryEvent) -> Iterator[tuple[str,
                     yield target.device, _succeeding(before, retired)
         case _:
             assert_never(event)
+
+
+def _once(change: Callable[[Entry], Entry]) -> Callable[[Entry], Entry]:
+    """Devices in the same state share one entry, so it is changed once and they go on sharing it."""
+    changed: dict[int, Entry] = {}
+    return lambda entry: changed.get(id(entry)) or changed.setdefault(id(entry), change(entry))
 
 
 def _succeeding(before: Entry | None, entry: Entry) -> Entry:

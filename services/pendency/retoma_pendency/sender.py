@@ -22,12 +22,12 @@ from retoma_pendency.settings import PendencySettings
 from retoma_pendency.station import ACTIONS, Claim, Station
 from retoma_schemas.base import now
 from retoma_schemas.mqtt import Command, Person, topic
-from retoma_schemas.pendencies import Ack, Attempt, PendencySent, Result, SendClaimed, Target
+from retoma_schemas.pendencies import Ack, Attempt, PendencySent, Result, SendClaimed
 
 SQL = queries("retoma_pendency", "pendency.sql")
 # One query fetches this many templates, and so many such lots may be in memory. Removals have as many
 # places of their own, so they never wait behind photos.
-LOT, LOTS_AT_ONCE = 8, 2
+LOT, LOTS_AT_ONCE = 16, 2
 # After a send that could not be made, so that the next try is not a busy loop.
 COOL_DOWN = 1
 
@@ -96,7 +96,8 @@ class Sender:
             kind=key.kind,
             person=Person(id=key.person, name=wanted["name"]),
             data=pybase64.b64encode_as_string(wanted["data"]) if wanted["data"] else None,
-            targets=[Target(device=target.device, version=target.version) for target in targets],
+            # Written as the field's own type, so without their turns.
+            targets=list(targets),
             expires_at=expires_at,
         ).encode()
         try:

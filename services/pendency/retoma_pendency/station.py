@@ -15,6 +15,7 @@ from retoma_schemas.pendencies import (
     Attempt,
     PendencyCreated,
     PendencyRearmed,
+    PendencySent,
     SendClaimed,
 )
 
@@ -52,6 +53,8 @@ class Station:
         self._backlog_end: int | None = partition.next_offset
         self._scanned_at = -math.inf
         self.is_announcing = False
+        # Overdue removals that were sent again on reconnecting, and hold a place in their device's window.
+        self._overdue = set[tuple[DeliveryKey, str]]()
 
     @property
     def state(self) -> Gateway:
@@ -76,9 +79,9 @@ class Station:
                 queue[key] = delivery
         if isinstance(event, SendClaimed):
             claim = self.claims.get((key, event.action))
-            if claim and claim.event == event:
+            if claim and claim.event.at == event.at:
                 claim.accepted = True
-        else:
+        elif not isinstance(event, PendencySent):
             self._settle(key, event, delivery, now)
         if isinstance(event, PendencyCreated | PendencyRearmed):
             for action in self._owed_actions(delivery):
@@ -120,10 +123,18 @@ class Station:
                 elif pace.allows(_owed(gateway, delivery, action), now):
                     del queue[key]
                     owed = [(device, delivery.entries[device]) for device in _owed(gateway, delivery, action)]
+                    self._overdue.update((key, device) for device, entry in owed if entry.overdue)
                     pace.sent(key, ((device, entry.version) for device, entry in owed), now)
                     yield Send(
                         key, action, [Attempt(device=d, version=e.version, turn=e.turn) for d, e in owed]
                     )
+
+    def release_overdue(self, now: float) -> None:
+        """Their next try may be far off, and newer removals must not wait for it."""
+        pace = self.paces["remove"]
+        for key, device in [each for each in self._overdue if not pace.is_queued(*each, now)]:
+            self._overdue.remove((key, device))
+            pace.forget(key, (device,))
 
     def note_backlog(self) -> None:
         """The table has, or will soon have, sends that the queues do not."""

@@ -7,12 +7,14 @@ import socket
 import threading
 from collections import defaultdict, deque
 from datetime import UTC, datetime
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypedDict
 from urllib.parse import unquote, urlsplit
 
+import msgspec
+import pybase64
+from msgspec import Meta, Struct
 from paho.mqtt.client import Client, MQTTMessage, MQTTv5
 from paho.mqtt.enums import CallbackAPIVersion
-from pydantic import AwareDatetime, Base64Bytes, BaseModel, ValidationError
 
 from retoma_simulators.gateway.terminal import Behaviour, Terminal
 
@@ -21,22 +23,22 @@ OFFLINE = json.dumps({"online": False})
 logger = logging.getLogger(__name__)
 
 
-class Person(BaseModel):
+class Person(Struct):
     id: str
 
 
-class Target(BaseModel):
+class Target(TypedDict):
     device: str
     version: int
 
 
-class Command(BaseModel):
+class Command(Struct):
     action: Literal["enroll", "remove"]
     kind: str
     person: Person
-    data: Base64Bytes = b""
     targets: list[Target]
-    expires_at: AwareDatetime
+    expires_at: Annotated[datetime, Meta(tz=True)]
+    data: str = ""
 
 
 class Gateway:
@@ -123,24 +125,27 @@ class Gateway:
 
     def _on_message(self, client: Client, _: object, message: MQTTMessage) -> None:
         try:
-            command = Command.model_validate_json(message.payload)
-        except ValidationError:
+            command = msgspec.json.decode(message.payload, type=Command)
+            template = pybase64.b64decode(command.data, validate=True)
+        except (msgspec.DecodeError, ValueError):
             logger.warning("Ignored a message that is not a command.")
             return
-        if results := self._carry_out(command, len(message.payload)):
+        if results := self._carry_out(command, template, len(message.payload)):
             ack = {"person": command.person.id, "kind": command.kind, "results": results}
-            client.publish(f"{self._topic}/acks", json.dumps(ack), qos=1)
+            client.publish(f"{self._topic}/acks", msgspec.json.encode(ack), qos=1)
 
-    def _carry_out(self, command: Command, size: int) -> list[dict[str, Any]]:
+    def _carry_out(self, command: Command, template: bytes, size: int) -> list[dict[str, Any]]:
         person, kind = command.person.id, command.kind
-        sha256 = hashlib.sha256(command.data).hexdigest() if command.action == "enroll" else None
-        received = command.model_dump(include={"action", "kind", "targets"})
+        sha256 = hashlib.sha256(template).hexdigest() if command.action == "enroll" else None
+        received = {"action": command.action, "kind": kind, "targets": command.targets}
         with self._lock:
             self._messages.append(received | {"person": person, "size": size, "sha256": sha256})
             if command.expires_at <= datetime.now(UTC):
                 return []
             return [
-                {"device": target.device, "version": target.version} | result
+                {**target, **result}
                 for target in command.targets
-                if (result := self._terminals[target.device].apply(person, kind, target.version, sha256))
+                if (
+                    result := self._terminals[target["device"]].apply(person, kind, target["version"], sha256)
+                )
             ]
