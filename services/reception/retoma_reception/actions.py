@@ -1,12 +1,13 @@
 """The record of who did what. It holds ids alone, so erasing a person leaves nothing of them here."""
 
+import asyncio
 import contextlib
 import re
 from collections.abc import AsyncIterator
 from datetime import datetime
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Query, Request
+from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, Field, Json
 from pydantic_core import to_json
 
@@ -19,8 +20,8 @@ from retoma_schemas.pendencies import Id
 SQL = queries("retoma_reception", "actions.sql")
 SUBJECTS = ("process", "person", "device", "gateway")
 # The only fields of a query or a body that are recorded. Any other may hold a name or a photo.
-FIELDS = frozenset({"person", "device", "gateway", "devices", "groups", "status", "type", "since"})
-_ID = re.compile(r"[\w.:+-]{1,128}")
+FIELDS = frozenset({"person", "device", "gateway", "devices", "groups", "kind", "status", "type", "since"})
+_IDS = re.compile(r"[\w.:+-]{1,128}(?:,[\w.:+-]{1,128})*")
 
 
 class OperatorAction(BaseModel):
@@ -36,26 +37,50 @@ class OperatorAction(BaseModel):
     failed: bool = Field(description="It ended in a server error, and may have been done in part.")
 
 
-def recorded(db: Pool) -> Any:
-    """A dependency for every route. It writes first, so no crash leaves an action without its record."""
+class Recorder:
+    """Writes before the action, so that no crash leaves one without its record. Many share a statement."""
 
-    async def record(request: Request) -> AsyncIterator[None]:
+    def __init__(self, db: Pool) -> None:
+        self._db = db
+        self._queue: list[tuple[dict[str, Any], asyncio.Future[int]]] = []
+        self._writing: asyncio.Task[None] | None = None
+
+    async def around(self, request: Request) -> AsyncIterator[None]:
+        """A dependency of every route."""
         if request.method == "GET":
             yield
             return
         about = await _about(request)
-        subjects = [str(about.pop(name)) if name in about else None for name in SUBJECTS]
-        action = request.scope["route"].name
-        row = await db.fetchval(SQL["record"], request.user, action, *subjects, to_json(about).decode())
+        record = {name: str(about.pop(name)) for name in SUBJECTS if name in about}
+        row = await self._store(
+            record | {"by": request.user, "action": request.scope["route"].name, "details": about}
+        )
         try:
             yield
         except Exception as error:
             with contextlib.suppress(*UNAVAILABLE):
                 # A refused request has changed nothing.
-                await db.execute(SQL["forget" if problem_of(error).status_code < 500 else "fail"], row)
+                await self._db.execute(SQL["forget" if problem_of(error).status_code < 500 else "fail"], row)
             raise
 
-    return Depends(record, scope="function")
+    async def _store(self, record: dict[str, Any]) -> int:
+        stored = asyncio.Future[int]()
+        self._queue.append((record, stored))
+        if not self._writing or self._writing.done():
+            self._writing = asyncio.create_task(self._write())
+        return await asyncio.shield(stored)
+
+    async def _write(self) -> None:
+        while self._queue:
+            group, self._queue = self._queue, []
+            try:
+                rows = await self._db.fetch(SQL["record"], to_json([record for record, _ in group]).decode())
+            except Exception as error:
+                for _, stored in group:
+                    stored.set_exception(error)
+            else:
+                for (_, stored), (row,) in zip(group, rows, strict=True):
+                    stored.set_result(row)
 
 
 async def _about(request: Request) -> dict[str, Any]:
@@ -73,8 +98,7 @@ async def _about(request: Request) -> dict[str, Any]:
 
 
 def _holds_ids(value: Any) -> bool:
-    items = value if isinstance(value, list) else [value]
-    return all(isinstance(item, str | int) and _ID.fullmatch(str(item)) for item in items)
+    return bool(_IDS.fullmatch(",".join(map(str, value)) if isinstance(value, list) else str(value)))
 
 
 def router(pool: Pool) -> APIRouter:

@@ -1,7 +1,8 @@
 -- name: record
 -- It does not wait for the disk: the action's own commit comes later in the same log, and flushes both.
 insert into operator_actions (by, action, process, person, device, gateway, details)
-select $1, $2, $3, $4, $5, $6, $7 from set_config('synchronous_commit', 'off', true)
+select by, action, process, person, device, gateway, details
+from jsonb_populate_recordset(null::operator_actions, $1), set_config('synchronous_commit', 'off', true)
 returning id
 
 -- name: forget

@@ -1,4 +1,4 @@
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 
 from retoma.apps import load_process_types
 from retoma.errors import SetupError
@@ -6,6 +6,8 @@ from retoma.service import Service
 from retoma.settings import load
 from retoma.web import health_routes
 from retoma_reception import access, actions, directory, files, overview, processes, steering, webhooks
+from retoma_reception.console import Console
+from retoma_reception.console.sessions import Sessions
 from retoma_reception.endings import Endings
 from retoma_reception.gate import Gate, lenient
 from retoma_reception.intake import Intake
@@ -31,6 +33,7 @@ async def serve(port: int) -> None:
 
     app = FastAPI(title="Retoma", docs_url=None, redoc_url=None, openapi_url=None)
     app.router.routes += health_routes(service.waiting_for)
+    recorded = Depends(actions.Recorder(service.db).around, scope="function")
     for router in (
         processes.router(service.db, types, endings),
         steering.router(service, endings),
@@ -40,15 +43,16 @@ async def serve(port: int) -> None:
         actions.router(service.db),
         *files.routers(service.db, types.values(), settings.app),
     ):
-        app.include_router(router, prefix="/v1", dependencies=[actions.recorded(service.db)])
+        app.include_router(router, prefix="/v1", dependencies=[recorded])
     serve_openapi(app, types)
     answer_with_problems(app)
 
     keyring = Keyring(service.db, settings.api_key.get_secret_value())
+    gate = Gate(Submit(types, intake, endings, lenient(app)), keyring)
     sampler = Sampler(service, settings.sample_interval)
     await service.run(
         port,
-        app=Gate(Submit(types, intake, endings, lenient(app)), keyring),
+        app=Console(service, gate, Sessions(service.db, keyring, settings.console_session)),
         background=[
             intake.commit(),
             intake.count_backlog(),

@@ -29,17 +29,19 @@ _ERRORS = {
     "401": ("The API key is missing, unknown or revoked.", "WWW-Authenticate"),
     "403": ("The API key lacks the role.", None),
     "404": ("What the path names does not exist.", None),
+    "408": ("The body came too slowly.", None),
     "409": ("The request does not apply to the present state.", None),
     "413": ("The body is too large.", None),
     "422": ("A parameter or the body is not valid.", None),
     "429": ("Too much is unfinished.", "Retry-After"),
     "500": ("Reception failed.", None),
-    "503": ("PostgreSQL or Kafka is away.", "Retry-After"),
+    "501": ("The rendition needs a package that is not installed.", None),
+    "503": ("PostgreSQL or Kafka is away, or reception is busy.", "Retry-After"),
 }
 _ERRORS_OF = {
     Role.READ: ("422",),
     Role.SUBMIT: ("400", "413", "422", "429"),
-    Role.OPERATE: ("400", "409", "413", "422"),
+    Role.OPERATE: ("400", "408", "409", "413", "422"),
 }
 _JSON_OBJECT = {"application/json": {"schema": {"type": "object"}}}
 _BYTES = {"description": "The bytes, with their own media type.", "content": {"*/*": {}}}
@@ -84,7 +86,7 @@ def _complete(operation: dict[str, Any], method: str, path: str, types: Collecti
     # Each process type has routes of its own for its files.
     if (owner := path.split("/")[2]) in types and "tags" not in operation:
         operation |= {"operationId": f"{operation['operationId']}_of_{owner}", "tags": ["files"]}
-        responses["200"] = _BYTES
+        responses |= {"200": _BYTES, "501": {"$ref": "#/components/responses/Problem501"}}
     elif path.endswith("/document"):
         responses["200"] = _BYTES
     for status in sorted(("401", "403", "500", "503", *_ERRORS_OF[role], *(["404"] if "{" in path else []))):

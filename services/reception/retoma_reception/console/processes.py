@@ -5,6 +5,7 @@ from urllib.parse import quote
 
 from fastapi import APIRouter, Response
 
+from retoma.enrolment import PREFIX, Enrolment
 from retoma.status import Status
 from retoma_reception.console import timeline
 from retoma_reception.console.language import EXCERPT
@@ -50,8 +51,10 @@ async def show_process(visit: SignedIn, process_id: str, until: Count | None = N
         document = bytes((await api.call("GET", f"{path}/document", {})).body)
     except Problem:
         document = b""
+    awaiting = process["awaiting"] or ""
     return visit.page(
         "process.html",
+        awaited_person=awaiting.startswith(PREFIX) and Enrolment.awaited_as(awaiting).person,
         process=process,
         details=details,
         steps=timeline.arrange(process, details["steps"], events, end),

@@ -1,0 +1,92 @@
+"""A running installation, as its operators meet it."""
+
+import asyncio
+import base64
+import re
+import secrets
+
+import httpx
+
+from retoma import database
+from retoma_reception import keys
+from retoma_simulators.gateway import Gateway
+from retoma_simulators.gateway.photos import photo
+
+
+def unique(prefix):
+    return f"{prefix}-{secrets.token_hex(4)}"
+
+
+class Office:
+    def __init__(self, deployment):
+        self.deployment = deployment
+
+    def __getattr__(self, name):
+        return getattr(self.deployment, name)
+
+    def call(self, method, path, body=None, **params):
+        reply = self.http.request(method, f"/v1{path}", json=body, params=params)
+        assert reply.is_success, reply.text
+        return reply.json()
+
+    def items(self, path, **params):
+        return self.call("GET", path, **params)["items"]
+
+    def submit(self, state=None, **order):
+        """With `state`, waits until the process has got there and stays."""
+        process = self.call("POST", "/submit/order", order)["id"]
+        if state:
+            self.reaches(process, state)
+        return process
+
+    def reaches(self, process, state):
+        def arrived():
+            view = self.call("GET", f"/processes/{process}")
+            assert view["state"] == state
+            assert state != "waiting" or view["reason"] or view["awaiting"]
+            return view
+
+        return self.until(arrived)
+
+    def add_key(self, *roles, name=None):
+        """Gives its name and its secret."""
+        name = name or unique("key")
+        return name, self._with_database(lambda db: keys.add(db, name, map(keys.Role, roles)))
+
+    def revoke(self, name):
+        self._with_database(lambda db: keys.revoke(db, name))
+
+    def client(self, secret=None):
+        headers = {"Authorization": f"Bearer {secret}"} if secret else {}
+        return httpx.Client(base_url=self.url, headers=headers, timeout=60, trust_env=False)
+
+    def signed_in(self, secret=None):
+        """A client with a console session, and the token that its forms need."""
+        client = self.client()
+        form = {"csrf": token_in(client.get("/console/sign-in")), "key": secret or self.api_key}
+        assert client.post("/console/sign-in", data=form).status_code == 303
+        return client, token_in(client.get("/console/people"))
+
+    def gateway(self, name, *devices):
+        """It is online inside a `with` block."""
+        for device in devices:
+            self.call("PUT", f"/devices/{device}", {"gateway": name})
+        return Gateway(self.env["RETOMA_MQTT_URL"], name)
+
+    def enrol(self, person, name, *devices):
+        body = {"name": name, "data": base64.b64encode(photo(person)).decode(), "devices": devices}
+        self.call("PUT", f"/people/{person}/templates/face", body)
+
+    def _with_database(self, work):
+        async def run():
+            db = await database.connect(self.settings)
+            try:
+                return await work(db)
+            finally:
+                await db.close()
+
+        return asyncio.run(run())
+
+
+def token_in(page):
+    return re.search(r'name="csrf" value="(\w+)"', page.text)[1]
