@@ -27,11 +27,15 @@ def office(deploy_for_package, sefaz):
     return Office(deploy_for_package("reception", "processor", "contingency", "pendency", env=env))
 
 
-@pytest.fixture(scope="module")
-def browser():
+def launch(playwright):
     chromium = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if not chromium:
         pytest.fail("The browser tests need Chromium on PATH: apt-get install chromium")
+    return playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", *QUIET])
+
+
+@pytest.fixture(scope="module")
+def browser():
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", *QUIET])
+        yield launch(playwright)
