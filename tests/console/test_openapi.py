@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+from tests.console.office import Office
 from tests.harness import clean_environment
 
 CHECKS = (
@@ -24,6 +25,14 @@ def test_every_operation_is_described_once_with_its_role_and_its_problems(office
 def test_replies_agree_with_the_document(deploy, tmp_path):
     """It deletes and cancels whatever it can find, so it has an installation of its own."""
     deployment = deploy("reception", "processor", env={"RETOMA_APP": "tests.console.app"})
+    office = Office(deployment)
+    office.gateway("gw", "door")
+    office.enrol("employee", "Test Person", "door")
+    # Ids drawn at random would meet nothing but 404.
+    known = {"person": "employee", "device": "door", "kind": "face"}
+    known["process_id"] = office.submit("parked", park_late="why", labels={"number": 1})
+    lines = [f'"path.{name}" = "{value}"' for name, value in known.items()]
+    (tmp_path / "schemathesis.toml").write_text("\n".join(["[parameters]", *lines]))
     command = [
         *(sys.executable, "-m", "schemathesis.cli", "run", f"{deployment.url}/v1/openapi.json"),
         *("--header", f"Authorization: Bearer {deployment.api_key}", "--checks", CHECKS),

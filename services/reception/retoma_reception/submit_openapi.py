@@ -57,7 +57,7 @@ def submit_paths(types: Iterable[str]) -> dict[str, Any]:
         "requestBody": {
             "description": f'Up to {MAX_LINES} lines, each `{{"key": optional, "input": ...}}`. In place of '
             "`input`, a line may have `base64`, with the document's exact bytes.",
-            "content": {"application/jsonl": {}},
+            "content": {kind: {"schema": {"type": "string"}} for kind in ("application/jsonl", "text/plain")},
         },
         "responses": {
             "202": {
