@@ -236,7 +236,7 @@ class Owner(Generic[K, E, S]):
             for _ in range(1 + MAX_PUT_OFF):
                 before = self._unwritten
                 await asyncio.sleep(FLUSH_INTERVAL)
-                if self._unwritten - before < BUSY or self._unwritten > MAX_UNWRITTEN / 2:
+                if self._unwritten - before < BUSY:
                     break
             await self._flush(self._partitions.values())
 
