@@ -63,6 +63,18 @@ def test_every_page_of_a_cancelled_invoice_says_so_unless_its_test_twin_was_the_
     assert "CANCELADA" not in pages(danfe.render(authorized(), cancellation(tp_amb=2)))[0]
 
 
+@pytest.mark.parametrize("month", ["2027-01", "2026-11"], ids=["current layout", "earlier layout"])
+def test_a_long_invoice_has_each_item_once_and_counts_its_pages(month):
+    nfe_proc = re.sub(
+        rb"<cProd>(\d+)", rb"<cProd>P\1X", edited(authorized(items=100), "<dhEmi>2027-01", f"<dhEmi>{month}")
+    )
+
+    found = pages(danfe.render(nfe_proc))
+
+    assert re.findall(r"P(\d+)X", " ".join(found)) == [str(number) for number in range(1, 101)]
+    assert f"FOLHA{len(found)}/{len(found)}" in found[-1].replace(" ", "")
+
+
 @pytest.mark.parametrize(
     "text", ["<b>a</b> **b** __c__", "a) Tj (b \\", "{nb} %s {0}", "&lt;i&gt; &amp;", "½ µ ÿ"]
 )
