@@ -5,8 +5,9 @@ with waits as not materialized (
 )
 select id, revision, awaiting, updated_at, bool_or(in_page) as in_page, (
     select not bool_or(gave_up)
-    from pendencies join placements using (person, kind, device, gateway, action, version)
+    from pendencies p
     where (person, kind, action) = (split_part(awaiting, ':', 3), split_part(awaiting, ':', 2), 'enroll')
+        and version = (select version from placements where (person, kind, device) = (p.person, p.kind, p.device))
 ) as under_way
 from (
     (select *, false as in_page from waits order by updated_at desc, id desc limit $3)

@@ -5,13 +5,13 @@ Every reception does this, with no leader: a delivery's idempotency key admits o
 
 import asyncio
 import contextlib
-import math
 import sys
 import time
 from collections.abc import Collection, Coroutine, Mapping, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
+from asyncpg import Record
 from confluent_kafka import KafkaException, Message, TopicPartition
 from pydantic import ValidationError
 
@@ -31,6 +31,9 @@ from retoma_schemas.processes import WEBHOOK
 
 SQL = queries("retoma_reception", "webhooks.sql")
 SAVE_EVERY = 1
+# A reader does not notice a topic that was made anew, or a new partition.
+# So one that has been idle for this long is replaced.
+MAX_IDLE = 30
 
 # A webhook's name, and a partition of the topic.
 Place = tuple[str, int]
@@ -80,27 +83,34 @@ class Relay:
     def __init__(self, service: Service, webhooks: Mapping[str, Webhook], intake: Intake) -> None:
         self._service, self._webhooks, self._intake = service, webhooks, intake
         self._started_at = int(time.time() * 1000)
-        self._first: dict[Place, int] = {}
+        # Where a webhook begins, for as long as reading has not come that far.
+        self._ahead: dict[Place, int] = {}
 
     async def run(self) -> NoReturn:
-        db, settings = self._service.db, self._service.settings
         await self._service.postgres.is_up.wait()
-        await persevere(lambda: db.execute(SQL["register"], list(self._webhooks), self._started_at))
-        rows = await persevere(lambda: db.fetch(SQL["positions"], list(self._webhooks)))
-        await self._service.kafka.is_up.wait()
+        db, names = self._service.db, list(self._webhooks)
+        await persevere(lambda: db.execute(SQL["register"], names, self._started_at))
+        while True:
+            await self._service.connected()
+            await self._read_from(await persevere(lambda: db.fetch(SQL["positions"], names)))
+
+    async def _read_from(self, rows: Sequence[Record]) -> None:
+        settings = self._service.settings
         topic = settings.topic("notifications")
         async with TimedReader(settings, topic, **{"auto.offset.reset": "earliest"}) as reader:
-            self._first = await reader.offsets(
+            offsets = await reader.offsets(
                 {row["name"]: row["since"] for row in rows},
                 {(row["name"], row["partition"]): row["relayed"] for row in rows},
             )
-            reader.assign({n: min(self._first[name, n] for name in self._webhooks) for _, n in self._first})
+            first = {n: min(offsets[name, n] for name in self._webhooks) for _, n in offsets}
+            self._ahead = {(name, n): offset for (name, n), offset in offsets.items() if offset > first[n]}
+            reader.assign(first)
             await self._follow(reader)
 
-    async def _follow(self, reader: Reader) -> NoReturn:
+    async def _follow(self, reader: Reader) -> None:
         unsaved: dict[Place, int] = {}
-        saved_at = -math.inf
-        while True:
+        saved_at = time.monotonic()
+        while unsaved or time.monotonic() - saved_at < MAX_IDLE:
             records = [(record, self._yet_to_see(record)) for record in await reader.read()]
             await self._relay(records)
             for record, names in records:
@@ -111,12 +121,12 @@ class Relay:
                 unsaved, saved_at = {}, time.monotonic()
 
     def _yet_to_see(self, record: Message) -> list[str]:
-        """The webhooks that reading has caught up with. Once it has, offsets no longer matter."""
-        number, offset = record.partition() or 0, record.offset() or 0
-        for name in self._webhooks:
-            if offset >= self._first[name, number]:
-                self._first[name, number] = 0
-        return [name for name in self._webhooks if not self._first[name, number]]
+        number, following = record.partition() or 0, (record.offset() or 0) + 1
+        names = [name for name in self._webhooks if self._ahead.get((name, number), 0) < following]
+        self._ahead = {
+            (name, n): at for (name, n), at in self._ahead.items() if n != number or at > following
+        }
+        return names
 
     async def _relay(self, records: Sequence[tuple[Message, list[str]]]) -> None:
         submissions, unreadable = [], []
