@@ -125,7 +125,7 @@ def test_skipping_runs_each_attempt_at_its_own_time(sandbox):
     run = sandbox.submit(one_step(poll))
     sandbox.skip(timedelta(days=1, seconds=1))
     assert seen == list(range(0, 86401, 60))
-    assert run.due_at - sandbox.now == timedelta(seconds=59)
+    assert (run.due_at - sandbox.now, run.reason) == (timedelta(seconds=59), "asked to wait 60 s")
 
 
 def test_budgets_follow_skipped_time(sandbox):

@@ -44,7 +44,7 @@ class Run:
         self.mishaps = defaultdict[str, deque[BaseException | None]](deque)
 
     def __repr__(self) -> str:
-        return f"<{self.process.name} {self.state} at {self.step}: {self.error or self.awaiting}>"
+        return f"<{self.process.name} {self.state} at {self.step}: {self.error or self.reason or self.awaiting}>"
 
     @property
     def state(self) -> str:
@@ -57,6 +57,10 @@ class Run:
     @property
     def error(self) -> str | None:
         return self.folded.error
+
+    @property
+    def reason(self) -> str | None:
+        return self.folded.reason
 
     @property
     def awaiting(self) -> str | None:
