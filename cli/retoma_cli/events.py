@@ -11,12 +11,12 @@ from typing import Any, NamedTuple, get_args
 
 import msgspec
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition, murmur2
-from pydantic import SecretStr
 
 from retoma.errors import SetupError
 from retoma.log import client_config
-from retoma.settings import Settings, load
+from retoma.settings import load
 from retoma_cli.failures import Unreachable
+from retoma_cli.server_settings import KafkaSettings
 from retoma_cli.terminal import note, print_json, say, shorten
 from retoma_schemas import destinations, ownership, pendencies, processes  # noqa: F401
 from retoma_schemas.base import Event
@@ -28,10 +28,6 @@ UNSHOWN = frozenset({"type", "schema_version", "at", "process_id", "encoding", "
 
 # A topic's full name, and a partition.
 Place = tuple[str, int]
-
-
-class KafkaSettings(Settings):
-    database_url: SecretStr = SecretStr("")
 
 
 class Wanted(NamedTuple):

@@ -1,13 +1,15 @@
 """The `retoma` command. Each command imports what it needs when it runs, to keep start-up quick."""
 
 import importlib
+import io
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from retoma_cli import gateway
-from retoma_cli.commands import pendencies, processes, status, tail
+from retoma_cli.commands import doctor, pendencies, people, processes, status, tail
 from retoma_cli.commands.options import Patience
 from retoma_cli.failures import FAILED, PlainErrors
 from retoma_cli.installation import DEFAULT_DATA, connect_async
@@ -41,7 +43,9 @@ def options(
         bool, typer.Option("--version", callback=show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    pass
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the terminal's encoding lacks must not end the command.
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 @app.command()
@@ -141,8 +145,9 @@ def submit(
     raise typer.Exit(0 if all_well else FAILED)
 
 
-for command in (status.status, tail.tail):
+for command in (status.status, tail.tail, doctor.doctor):
     app.command()(command)
 app.add_typer(processes.app, name="processes")
 app.add_typer(pendencies.app, name="pendencies")
+app.add_typer(people.app, name="people")
 app.add_typer(gateway.app, name="gateway")

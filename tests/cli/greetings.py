@@ -1,11 +1,11 @@
-"""A process type for the command's tests."""
+"""Process types for the tests of the commands and the client."""
 
 import asyncio
 from pathlib import Path
 
 from pydantic import BaseModel
 
-from retoma import Process, Reject
+from retoma import Park, Process, Reject
 
 
 class Greeting(BaseModel):
@@ -26,6 +26,27 @@ async def greet(ctx):
     if wanted.gate:
         await pass_gate(Path(wanted.gate))
     return f"Hello, {wanted.name}"
+
+
+approval = Process("approval", labels=lambda order: {"number": order["number"]})
+
+
+@approval.step(destination="warehouse")
+async def reserve(ctx):
+    if ctx.input.get("park") and ctx.attempt == 1:
+        raise Park(ctx.input["park"])
+    await ctx.publish(ctx.input["number"], b"reserved", "text/plain")
+    return "reserved"
+
+
+@approval.step()
+async def approve(ctx):
+    return await ctx.signal("approved")
+
+
+@approval.rendition("loud", media_type="text/plain")
+def loud(published):
+    return published.upper()
 
 
 async def pass_gate(gate):

@@ -18,7 +18,7 @@ def test_help_loads_none_of_the_slow_libraries():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
-    assert not imported & {"pydantic", "rich", "asyncio", "confluent_kafka"}
+    assert not imported & {"pydantic", "rich", "asyncio", "confluent_kafka", "msgspec"}
 
 
 def test_migrate_can_run_twice_at_once_and_again(deploy):
@@ -66,6 +66,8 @@ def assert_told_plainly(done, cause):
         ("submit nfe a.json", {}, "RETOMA_URL"),
         ("submit nfe a.json", {"RETOMA_URL": "127.0.0.1 8080", "RETOMA_API_KEY": "k"}, "RETOMA_URL"),
         ("submit nfe a.json", {"RETOMA_URL": "127.0.0.1 8080", "RETOMA_API_KEY": "a\nb"}, "RETOMA_API_KEY"),
+        ("status", {"RETOMA_API_KEY": "k"}, "Set both RETOMA_URL and RETOMA_API_KEY"),
+        ("tail", {}, "RETOMA_KAFKA"),
     ],
 )
 def test_a_mistake_is_named_without_a_traceback(tmp_path, arguments, env, cause):

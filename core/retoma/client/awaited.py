@@ -53,7 +53,7 @@ class AsyncClient(SubmitCalls, ProcessCalls, AccessCalls, OverviewCalls):
             self._session = aiohttp.ClientSession(
                 headers={"Authorization": self._authorization},
                 cookie_jar=aiohttp.DummyCookieJar(),
-                connector=aiohttp.TCPConnector(limit=0),
+                connector=aiohttp.TCPConnector(limit=0, ssl=self._tls or True),
             )
             # In aiohttp's own queue, the wait for a connection would count towards the time-out.
             self._turns = asyncio.Semaphore(CONNECTIONS)

@@ -7,6 +7,7 @@ runs to its end when it is first resumed, so it needs no event loop.
 import functools
 import os
 import re
+import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from types import MethodType
 from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, Generic, ParamSpec, TypeVar, overload
@@ -33,12 +34,19 @@ class Base:
     _blocks: ClassVar[bool]
 
     def __init__(
-        self, url: str | None = None, api_key: str | None = None, *, timeout: float = 30, patience: float = 30
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        timeout: float = 30,
+        patience: float = 30,
+        tls: ssl.SSLContext | None = None,
     ) -> None:
         """With neither `url` nor `api_key`, they come from RETOMA_URL and RETOMA_API_KEY.
 
         timeout: seconds that one try may wait for reception.
         patience: seconds for which a call is tried again while reception is busy or away.
+        tls: for a private certificate authority, or a client certificate.
         """
         names = "`url`", "`api_key`"
         # Both come from one place, so that a key never goes to another installation.
@@ -56,6 +64,7 @@ class Base:
             raise BadArgument("`timeout` must be positive, and `patience` must not be negative.")
         self.url, self._address = url, address
         self._timeout, self._patience = timeout, patience
+        self._tls = tls or (ssl.create_default_context() if address.scheme == "https" else None)
         self._authorization = f"Bearer {api_key}"
 
     async def _send(self, request: Request) -> Reply:
@@ -101,7 +110,7 @@ class Base:
         return (await self._fetch(Request("GET", path(*segments)), Tries(self._patience))).body
 
     async def _list(
-        self, kind: type[Page[Result]], *segments: str, limit: int | None = None, **query: object
+        self, kind: type[Page[Result]], /, *segments: str, limit: int | None = None, **query: object
     ) -> AsyncIterator[Result]:
         cursor = None
         while limit is None or limit > 0:
@@ -147,7 +156,7 @@ class _Method:
         def blocking(*arguments: Any, **options: Any) -> Any:
             return block(function(*arguments, **options))
 
-        self._forms = {False: function, True: blocking}
+        self._forms: dict[bool, Callable[..., Any]] = {False: function, True: blocking}
 
     def _bind(self, client: Base | None, owner: type[Base]) -> Any:
         function = self._forms[getattr(owner, "_blocks", False)]

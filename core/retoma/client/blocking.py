@@ -39,10 +39,6 @@ class Client(SubmitCalls, ProcessCalls, AccessCalls, OverviewCalls):
         """Each with the id of the OS process that opened it."""
         return deque()
 
-    @cached_property
-    def _tls(self) -> ssl.SSLContext:
-        return ssl.create_default_context()
-
     async def _sleep(self, seconds: float) -> None:
         time.sleep(seconds)  # noqa: ASYNC251
 

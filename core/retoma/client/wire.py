@@ -104,7 +104,10 @@ def to_document(document: object) -> bytes:
     """Bytes and text are the document itself, such as XML. Anything else is sent as JSON."""
     if isinstance(document, bytes | bytearray | memoryview):
         return bytes(document)
-    return document.encode() if isinstance(document, str) else to_json(document)
+    try:
+        return document.encode() if isinstance(document, str) else to_json(document)
+    except UnicodeEncodeError as error:
+        raise BadArgument(f"The document cannot be sent as UTF-8: {error}") from None
 
 
 def detail_of(reply: Reply) -> str | None:

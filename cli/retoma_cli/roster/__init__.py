@@ -1,0 +1,1 @@
+"""`retoma people import`: a spreadsheet of people, and a folder of their photos."""
