@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from retoma_cli import gateway
+from retoma_cli import gateway, keys
 from retoma_cli.commands import doctor, pendencies, people, processes, status, tail
 from retoma_cli.commands.options import Patience
 from retoma_cli.failures import FAILED, PlainErrors
@@ -151,3 +151,4 @@ app.add_typer(processes.app, name="processes")
 app.add_typer(pendencies.app, name="pendencies")
 app.add_typer(people.app, name="people")
 app.add_typer(gateway.app, name="gateway")
+app.add_typer(keys.app, name="keys")

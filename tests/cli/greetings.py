@@ -41,7 +41,7 @@ async def reserve(ctx):
 
 @approval.step()
 async def approve(ctx):
-    return await ctx.signal("approved")
+    return ctx.signal("approved")
 
 
 @approval.rendition("loud", media_type="text/plain")

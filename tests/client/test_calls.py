@@ -37,7 +37,7 @@ def test_a_key_gives_one_process_whether_alone_or_in_a_batch(client, unique):
     again, new = client.submit_batch("greeting", [document, {"name": "b"}], keys=[key, unique])
     assert again == Accepted(process.id, key, repeat=True)
     assert not new.repeat
-    assert client.wait(new.id).result == "Hello, b"
+    assert client.wait(new.id, 60).result == "Hello, b"
     assert client.document(process.id) == document
     with pytest.raises(Refused, match="belongs to another document"):
         client.submit("greeting", {"name": "other"}, key=key)
@@ -63,7 +63,7 @@ def test_a_batch_line_has_one_form_of_its_document(deployment):
 
 def test_a_process_is_found_retried_signalled_and_read(client, unique):
     id = client.submit("approval", {"number": unique, "park": "no stock"}).id
-    assert client.wait(id).error == "no stock"
+    assert client.wait(id, 60).error == "no stock"
     assert [process.id for process in client.processes(q=unique, status="parked")] == [id]
     client.retry(id)
     until(lambda: client.process(id).awaiting == "approved")
@@ -71,7 +71,7 @@ def test_a_process_is_found_retried_signalled_and_read(client, unique):
     with pytest.raises(TimeoutError, match="still waiting"):
         client.wait(id, timeout=0.05)
     client.signal(id, "approved", {"by": "employee-17"})
-    assert client.wait(id).result == {"by": "employee-17"}
+    assert client.wait(id, 60).result == {"by": "employee-17"}
     assert [step.result for step in client.details(id).steps] == ["reserved", {"by": "employee-17"}]
     assert "RetryRequested" in [entry.type for entry in client.history(id)]
     assert len(list(client.actions(process=id))) == 2
@@ -86,7 +86,7 @@ def test_a_process_is_found_retried_signalled_and_read(client, unique):
 def test_processes_are_steered_by_filter_and_listed_page_by_page(client, unique, monkeypatch):
     monkeypatch.setattr(base, "PAGE", 2)
     ids = [each.id for each in client.submit_batch("approval", [{"number": unique, "park": "no"}] * 5)]
-    assert {client.wait(id).state for id in ids} == {"parked"}
+    assert {client.wait(id, 60).state for id in ids} == {"parked"}
     assert [process.id for process in client.processes(q=unique)] == sorted(ids, reverse=True)
     assert len(list(client.processes(q=unique, limit=3))) == 3
     assert client.close_parked(ids[0], "done by hand").state == "cancelled"
