@@ -1,5 +1,9 @@
 """The DANFE: an authorized invoice as the PDF that travels with the goods."""
 
+from datetime import datetime
+
+from lxml import etree
+
 from retoma_fiscal import markup
 
 
@@ -13,10 +17,24 @@ def render(nfe_proc: bytes, cancellation: bytes | None = None) -> bytes:
             "The DANFE needs an optional library. Install it for reception: pip install 'retoma[danfe]'"
         ) from None
     invoice = markup.parse(nfe_proc)
+    _note_contingency(invoice)
     is_cancelled = cancellation is not None and _cancels(markup.parse(cancellation), invoice)
     return draw(
         markup.serialize(invoice), is_cancelled, _decimals(invoice, "vUnCom"), _decimals(invoice, "qCom")
     )
+
+
+def _note_contingency(invoice: markup.Element) -> None:
+    """Puts when and why among the additional information, since the library prints neither."""
+    info = markup.find(invoice, "NFe/infNFe")
+    if info is None or not (since := markup.text(info, "ide/dhCont")):
+        return
+    field = info
+    for name in "infAdic", "infCpl":
+        found = markup.find(field, name)
+        field = etree.SubElement(field, f"{{{markup.NFE}}}{name}") if found is None else found
+    note = f"Em contingência desde {datetime.fromisoformat(since):%d/%m/%Y %H:%M:%S}"
+    field.text = f"{note}: {markup.text(info, 'ide/xJust').rstrip('.')}. {field.text or ''}"
 
 
 def _cancels(record: markup.Element, invoice: markup.Element) -> bool:

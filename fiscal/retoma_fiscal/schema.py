@@ -15,6 +15,9 @@ from retoma_fiscal.markup import DSIG, Element
 from retoma_fiscal.settings import PREFIX
 
 SHOWN_FAULTS = 5
+_TEXT_RULE = (
+    "here: use only Latin-1 characters (no curly quotes or long dashes), one line, no space at an end."
+)
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,7 @@ def check_folder(folder: Path | None) -> None:
 
 def _readable(message: str) -> str:
     message = re.sub(r"\{http://www\.(portalfiscal|sped|w3)[^{}]{1,60}\}|\[facet '\w+'\] ", "", message)
+    message = re.sub(r"by the pattern '\[!-ÿ\].*", _TEXT_RULE, message)
     # The message quotes the value, which can be of any length.
     return message if len(message) <= 400 else f"{message[:250]} ... {message[-150:]}"
 

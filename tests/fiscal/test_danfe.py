@@ -88,6 +88,18 @@ def test_a_character_that_the_font_lacks_does_not_stop_it():
     assert "Caf ?" in pages(danfe.render(edited(authorized(), "Café", "Caf\x81\N{HOT BEVERAGE}")))[0]
 
 
+@pytest.mark.parametrize("own", ["", "Pedido 17"])
+def test_an_invoice_issued_in_contingency_says_since_when_and_why(own):
+    entry = "</verProc><dhCont>2027-01-04T08:30:00-03:00</dhCont><xJust>SEFAZ fora do ar</xJust>"
+    extra = own and f"<infAdic><infCpl>{own}</infCpl></infAdic>"
+
+    (page,) = pages(
+        danfe.render(edited(edited(authorized(), "</verProc>", entry), "</pag>", f"</pag>{extra}"))
+    )
+
+    assert f"Em contingência desde 04/01/2027 08:30:00: SEFAZ fora do ar. {own}".strip() in page
+
+
 def test_a_unit_price_is_not_rounded():
     assert "0,000125" in pages(danfe.render(edited(authorized(), "<vUnCom>25.00", "<vUnCom>0.0001250000")))[0]
 

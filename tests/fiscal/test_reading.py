@@ -280,6 +280,7 @@ REFUSED = {
     "no namespace": (edited(CLEAN, f' xmlns="{NFE}"', ""), "needs xmlns"),
     "no content": (f'<NFe xmlns="{NFE}"/>'.encode(), "no infNFe"),
     "a lot": (f'<enviNFe xmlns="{NFE}">{BODY}{BODY}</enviNFe>'.encode(), "2 invoices"),
+    "a curly quote": (edited(CLEAN, "Venda", "\N{LEFT DOUBLE QUOTATION MARK}Venda"), "natOp.*only Latin-1"),
     "NFC-e": (edited(CLEAN, "<mod>55", "<mod>65"), "ide/mod.*model 55"),
     "too large": (edited(CLEAN, "Venda", "x" * 490_000), "limit is 490000"),
     "long value": (edited(CLEAN, "Venda", "x" * 400_000), "natOp"),
