@@ -92,6 +92,19 @@ def test_a_backlog_is_looked_for_until_the_table_has_caught_up_with_the_log():
     assert not station.wants_scan(now=1000)
 
 
+def test_a_scan_looks_past_the_sends_that_the_table_does_not_know_of_yet():
+    key, sent = DeliveryKey("gw", "employee-17", "face"), events.sent(1, 0)
+    partition = Partition(0, 1, None, 0, 0, states={key: events.given(events.created(1), sent)})
+    station = Station("gw", partition, 50, PATIENCE)
+    usual, partition.next_offset = station.begin_scan(now=0), 10
+    station.observe(key, sent, partition.states[key], now=0)
+    assert station.begin_scan(now=0) == usual + 1
+    assert not station.may_lack(key, "enroll")
+
+    partition.written_offset = 10
+    assert station.begin_scan(now=0) == usual
+
+
 def test_overdue_removals_are_paced_on_reconnecting_but_keep_no_place_on_a_silent_device():
     back = Gateway(online=True, online_since=events.START.replace(year=2027))
     station = Station("gw", Partition(0, 1, None, 0, 0, states={"gw": back}), 2, PATIENCE)

@@ -20,7 +20,14 @@ from retoma_pendency.settings import PendencySettings
 from retoma_pendency.station import ACTIONS, Claim, Owned, Send, Station
 from retoma_schemas.base import now
 from retoma_schemas.mqtt import Status
-from retoma_schemas.pendencies import Ack, Action, AnyPendencyEvent, PresenceChanged, SendClaimed
+from retoma_schemas.pendencies import (
+    Ack,
+    Action,
+    AnyPendencyEvent,
+    PendencySent,
+    PresenceChanged,
+    SendClaimed,
+)
 
 SQL = queries("retoma_pendency", "pendency.sql")
 TICK = 0.1
@@ -59,7 +66,8 @@ class Dispatcher:
             if not self._journal.owns(partition):
                 continue
             station = self._station(event.gateway, partition)
-            touched.add(station)
+            if not isinstance(event, SendClaimed | PendencySent):
+                touched.add(station)
             if isinstance(key, DeliveryKey) and isinstance(state, Delivery):
                 station.observe(key, event, state, clock)
                 if isinstance(event, Ack):
@@ -163,9 +171,7 @@ class Dispatcher:
         self._serve(station)
 
     async def _scan(self, station: Station) -> None:
-        station.begin_scan(time.monotonic())
-        # The first rows may be in the queues already, or sent since the table was written.
-        limit = 4 * self._settings.window
+        limit = station.begin_scan(time.monotonic())
         async with self._service.db.acquire() as db:
             rows = await db.fetch(
                 SQL["owed"],
@@ -176,7 +182,7 @@ class Dispatcher:
                 limit,
             )
             owed = [(DeliveryKey(station.id, person, kind), action) for person, kind, action in rows]
-            keys = [key for key, action in owed if not station.is_waiting(key, action)]
+            keys = [key for key, action in owed if station.may_lack(key, action)]
             loaded = await load_deliveries(db, keys) if keys else {}
         has_more = bool(keys) or len(rows) >= limit
         station.scanned(has_more, {key: loaded[key] for key in keys if key in loaded})

@@ -34,6 +34,8 @@ _ENTRY = TypeAdapter(Entry)
 
 class Pendencies:
     name = "pendencies"
+    # Little of the log, since one event stands for many rows. Most are confirmed before they are written.
+    busy = 2**12
     entity = staticmethod(key_of)
     evolve = staticmethod(evolve)
 

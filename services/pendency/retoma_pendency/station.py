@@ -1,6 +1,7 @@
 """What the owner keeps in memory about one gateway. All of it can be recovered from the table. No I/O."""
 
 import math
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -52,6 +53,8 @@ class Station:
         # The log may hold sends that the queues do not, up to this offset.
         self._backlog_end: int | None = partition.next_offset
         self._scanned_at = -math.inf
+        # The offset after each send that the table may not know of yet.
+        self._unwritten = deque[int]()
         self.is_announcing = False
         # Overdue removals that were sent again on reconnecting, and hold a place in their device's window.
         self._overdue = set[tuple[DeliveryKey, str]]()
@@ -81,7 +84,10 @@ class Station:
             claim = self.claims.get((key, event.action))
             if claim and claim.event.at == event.at:
                 claim.accepted = True
-        elif not isinstance(event, PendencySent):
+        elif isinstance(event, PendencySent):
+            self._unwritten.append(self.partition.next_offset)
+            self._forget_written()
+        else:
             self._settle(key, event, delivery, now)
         if isinstance(event, PendencyCreated | PendencyRearmed):
             for action in self._owed_actions(delivery):
@@ -145,14 +151,24 @@ class Station:
         is_short = sum(map(len, self._queues.values())) <= self._window
         return self._backlog_end is not None and (is_short or now - self._scanned_at >= SCAN_INTERVAL)
 
-    def begin_scan(self, now: float) -> None:
-        """A scan of a table that is behind the log cannot be the last."""
+    def begin_scan(self, now: float) -> int:
+        """Gives how far to look for each device: past what was sent since the table was written."""
         self._scanned_at = now
+        # A scan of a table that is behind the log cannot be the last.
         if self._backlog_end is not None and self._backlog_end <= self.partition.written_offset:
             self._backlog_end = None
+        self._forget_written()
+        return 4 * self._window + len(self.claims) + len(self._unwritten)
 
-    def is_waiting(self, key: DeliveryKey, action: Action) -> bool:
-        return key in self._queues[action]
+    def _forget_written(self) -> None:
+        while self._unwritten and self._unwritten[0] <= self.partition.written_offset:
+            self._unwritten.popleft()
+
+    def may_lack(self, key: DeliveryKey, action: Action) -> bool:
+        """Whether a send that the table says is owed may still be, and is not in the queue."""
+        state = self.partition.states.get(key)
+        is_settled = isinstance(state, Delivery) and not any(_owed(self.state, state, action))
+        return not is_settled and key not in self._queues[action]
 
     def scanned(self, has_more: bool, deliveries: dict[DeliveryKey, Delivery]) -> None:
         if has_more:
