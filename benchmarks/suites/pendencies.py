@@ -71,5 +71,5 @@ async def _last_row_cleared(retoma: Retoma, deliveries: int) -> float:
         return deliveries - int(await db.fetchval("select count(*) from holdings where confirmed"))
 
     async with await open_pool(retoma.settings) as db:
-        await count_down("pendencies", outstanding)
+        await count_down("pendencies", outstanding, pause=0.05)
     return emptied

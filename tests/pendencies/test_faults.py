@@ -248,7 +248,7 @@ def test_with_two_copies_one_frozen_or_killed_every_device_gets_what_was_last_as
     assert not d.sql("select from pendencies")
 
 
-def test_a_rebuild_gives_the_same_rows_and_repeats_no_send(deploy, site_in):
+def test_a_rebuild_gives_the_same_rows_repeats_no_send_and_restores_nobody(deploy, site_in):
     d = deploy("reception", "pendency", env={"RETOMA_PENDENCY_MIN_AGE": 3600})
     site = site_in(d, 4).connect()
     site.tell("silent", devices=site.devices[1:2])
@@ -270,3 +270,14 @@ def test_a_rebuild_gives_the_same_rows_and_repeats_no_send(deploy, site_in):
     site.enrol(later, devices=site.devices[:1])
     site.settle(later)
     assert [message["person"] for message in site.gateway.messages] == [site.person, later]
+
+    site.call("DELETE", f"/people/{later}")
+    site.settle(later)
+    assert d.run_cli("rebuild").returncode == 0
+    (enrolment,) = site.events("PendencyCreated", person=later, action="enroll")
+    d.produce("pendencies", site.id, enrolment)
+    site.enrol(site.people(3)[2], devices=site.devices[:1])
+    site.settle(site.people(3)[2])
+    assert [m["action"] for m in site.gateway.messages if m["person"] == later] == ["enroll", "remove"]
+    erased = site.call("GET", f"/people/{later}")
+    assert (erased["name"], erased["templates"], erased["devices"][0]["confirmed"]) == (None, [], True)

@@ -18,7 +18,7 @@ from retoma_reception.problems import Problem
 from retoma_schemas.mqtt import MAX_TEMPLATE
 
 # A body takes several times its size in memory, so only a few that are larger than this are read at once.
-LARGE_BODY, LARGE_AT_ONCE = 2**20, 4
+LARGE_BODY, LARGE_AT_ONCE = 2**18, 4
 # One that stalls must not keep its place.
 READ_TIMEOUT = 120
 _DATA_URL = re.compile(r"\s{0,100}data:[^,]{0,200};base64,", re.I)
