@@ -149,11 +149,24 @@ class Context:
             "which has not run in this process."
         )
 
-    async def publish(self, name: str, body: bytes, media_type: str, *, replace: bool = True) -> None:
-        """Stores a file, served at `GET /v1/{type}/{name}`. With `replace=False` an earlier one stays."""
+    async def publish(
+        self,
+        name: str,
+        body: bytes,
+        media_type: str,
+        *,
+        replace: bool = True,
+        process_type: str | None = None,
+    ) -> None:
+        """Stores a file, served at `GET /v1/{type}/{name}`. With `replace=False` an earlier one stays.
+
+        The type is this process's, unless `process_type` names another.
+        """
+        if not is_name(process_type := process_type or self._process.name):
+            raise Park(f"{process_type!r} cannot name a process type.")
         if not is_name(name) or not re.fullmatch(r"[!-~][ -~]{1,198}[!-~]", media_type):
             raise Park(f"Cannot publish a file named {name!r} as {media_type!r}: check both.")
-        await self._backend.publish(self._process.name, name, media_type, body, replace)
+        await self._backend.publish(process_type, name, media_type, body, replace)
 
     async def published(self, name: str, process_type: str | None = None) -> bytes | None:
         """A file that a process of this type, or of `process_type`, has published."""

@@ -13,6 +13,8 @@ from retoma_schemas.base import now
 MAX_NAME = 400
 MAX_VALUE = 2**20
 MAX_CALLS = 10_000
+# A due time has whole microseconds, so a shorter wait would come back too early.
+MIN_WAIT = 0.001
 
 # From the stored JSON, or None, to what is to be stored.
 Edit = Callable[[bytes | None], bytes | None]
@@ -76,7 +78,7 @@ class Shared:
             recent = [at for at in earlier or () if at + seconds > time]
             if (wait := next_call(recent, calls, seconds, spread) - time) > 0:
                 used = f"{len(recent)} of {calls} calls in {seconds:g} s"
-                raise RetryLater(wait, f"The budget {name} has had {used}. The next is due in {wait:.0f} s.")
+                raise RetryLater(max(wait, MIN_WAIT), f"The budget {name} has had {used}.")
             return [*recent, time]
 
         spent: list[float] = await self.update(f"budget:{name}", take)
@@ -107,7 +109,7 @@ class Shared:
         pauses = await self.get_many([f"pause:{name}" for name in names])
         until, reason = max(filter(None, pauses), default=(-math.inf, ""))
         if (wait := until - self._clock().timestamp()) > 0:
-            raise RetryLater(wait, reason)
+            raise RetryLater(max(wait, MIN_WAIT), reason)
 
 
 def next_call(recent: Sequence[float], calls: int, seconds: float, spread: bool) -> float:

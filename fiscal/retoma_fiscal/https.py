@@ -12,6 +12,8 @@ from retoma_fiscal.settings import PREFIX
 # The answer to a query holds the invoice's events, and a national NFS-e comes back whole.
 MAX_REPLY = 1024 * 1024
 _CERTIFICATE_ALERT = re.compile(r"ALERT_(UNKNOWN_CA|\w*CERTIFICATE\w*)")
+# A loop holds its tasks only weakly.
+_closers: set[asyncio.Task[None]] = set()
 
 
 class Unreachable(Exception):
@@ -29,7 +31,7 @@ class NoAnswer(Exception):
 class Https:
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
-        self._open: tuple[aiohttp.ClientSession, asyncio.Task[None]] | None = None
+        self._open: aiohttp.ClientSession | None = None
 
     async def request(
         self,
@@ -71,15 +73,16 @@ class Https:
 
     def _session(self) -> aiohttp.ClientSession:
         """Keeps connections alive, apart for each host and certificate."""
-        if not self._open or self._open[0].closed:
-            session = aiohttp.ClientSession(
+        if not self._open or self._open.closed:
+            self._open = aiohttp.ClientSession(
                 # The processor already bounds the calls to each destination.
                 connector=aiohttp.TCPConnector(limit=0),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 timeout=aiohttp.ClientTimeout(total=self._timeout, connect=self._timeout / 2),
             )
-            self._open = session, asyncio.create_task(_close_with_loop(session))
-        return self._open[0]
+            _closers.add(closer := asyncio.create_task(_close_with_loop(self._open)))
+            closer.add_done_callback(_closers.discard)
+        return self._open
 
 
 async def _close_with_loop(session: aiohttp.ClientSession) -> None:

@@ -1,21 +1,19 @@
 """The `nfe` process type: sign, send, query, store."""
 
-import threading
 from dataclasses import dataclass
-from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
-from retoma import Context, InvalidInput, Park, Process, Reject, RetryLater
-from retoma_fiscal import invoice, messages, verdicts
-from retoma_fiscal.messages import Protocol, Signed
-from retoma_fiscal.settings import Settings
-from retoma_fiscal.verdicts import Meaning, Verdict
-
-if TYPE_CHECKING:
-    from retoma_fiscal.sefaz import Sefaz
-
-# Time for a step's work apart from its calls, so that a call always times out before its step does.
-MARGIN = 30
+from retoma import Context, Process
+from retoma_fiscal import claims, invoice, storing
+from retoma_fiscal.authorizing import Authorizer
+from retoma_fiscal.claims import CLAIMS
+from retoma_fiscal.drafts import Drafts
+from retoma_fiscal.messages import Signed
+from retoma_fiscal.outcomes import outcome, step_timeout
+from retoma_fiscal.replies import Protocol
+from retoma_fiscal.sefaz import Sefaz
+from retoma_fiscal.verdicts import IN_DOUBT, Meaning, Verdict
 
 
 @dataclass(frozen=True)
@@ -25,72 +23,54 @@ class Sent:
     note: str
 
 
-def define(settings: Settings) -> Process:
-    nfe = Process("nfe", parse=partial(invoice.read, settings=settings))
-    starting = threading.Lock()
-
-    @cache
-    def first_use() -> "Sefaz":
-        # Reception loads this process type too, and has no use for signing or HTTP.
-        from retoma_fiscal.sefaz import Sefaz
-
-        return Sefaz(settings)
-
-    def sefaz() -> "Sefaz":
-        # `cache` alone would let each of a burst of threads open the certificate for itself.
-        with starting:
-            return first_use()
+def define(sefaz: Sefaz) -> Process:
+    settings, timeout = sefaz.settings, step_timeout(sefaz.settings)
+    nfe = Process(
+        storing.NFE,
+        parse=partial(invoice.read, settings=settings),
+        labels=lambda read: storing.labels(read.key, read.issuer),
+    )
+    drafts = Drafts(sefaz)
 
     def authority(ctx: Context) -> str:
-        signed = ctx.result(sign)
-        # A state's two environments are different servers, and fail apart.
-        return f"sefaz-{signed.authority}" + ("-homologation" if signed.environment == "homologation" else "")
+        return ctx.result(sign).route.destination
 
-    def settle(verdict: Verdict, queries: int) -> Protocol:
-        if verdict.protocol:
+    async def advance(ctx: Context, *, ask: bool) -> Verdict:
+        draft = ctx.result(sign)
+        # A draft with its bytes was signed by a version that sent without a claim, and may have done so.
+        if draft.xml and (ask or ctx.attempt > 1):
+            adopt = partial(claims.adopt, signed=draft, process=ctx.process_id, now=ctx.now().timestamp())
+            await CLAIMS.update(ctx, claims.name(draft.environment, draft.key), adopt)
+        (verdict,) = await Authorizer(ctx, sefaz, drafts).advance([draft], ask=ask)
+        return verdict
+
+    def granted(verdict: Verdict, ctx: Context) -> Protocol:
+        if verdict.meaning is Meaning.DONE and verdict.protocol:
             return verdict.protocol
-        if verdict.meaning is Meaning.REJECTED:
-            raise Reject(verdict.reason)
-        if verdict.meaning is Meaning.NEEDS_PERSON:
-            raise Park(verdict.reason)
-        raise RetryLater(verdicts.wait(verdict.meaning, queries, settings), verdict.reason)
+        raise outcome(verdict, ctx, settings)
 
-    @nfe.step()
-    def sign(ctx: Context) -> Signed:
-        try:
-            return sefaz().sign(ctx.input)
-        except InvalidInput as error:
-            # Reception took it, so the two services differ in their settings or schema.
-            raise Park(str(error)) from None
+    @nfe.step(timeout=timeout)
+    async def sign(ctx: Context) -> Signed:
+        (draft,) = await drafts.make(ctx)
+        # Whatever stands in the way already is met here, where the process can still be cancelled.
+        for verdict in await Authorizer(ctx, sefaz, drafts).preview([draft]):
+            granted(verdict, ctx)
+        return draft
 
-    @nfe.step(destination=authority, timeout=settings.timeout + MARGIN, cancellable=False)
+    @nfe.step(destination=authority, timeout=timeout, cancellable=False)
     async def send(ctx: Context) -> Sent:
-        verdict = await sefaz().send(ctx.result(sign))
-        # An earlier attempt may have been authorized just before its worker died. SEFAZ can then reject
-        # the copy by some other rule, such as its age, without noticing that it is a duplicate.
-        in_doubt = verdict.meaning is Meaning.REJECTED and ctx.attempt > 1
-        if verdict.meaning is Meaning.UNSETTLED or in_doubt:
-            return Sent(None, verdict.reason)
-        return Sent(settle(verdict, queries=0), verdict.reason)
+        verdict = await advance(ctx, ask=False)
+        return Sent(None if verdict.meaning in IN_DOUBT else granted(verdict, ctx), verdict.reason)
 
-    @nfe.step(destination=authority, timeout=2 * settings.timeout + MARGIN, cancellable=False)
-    async def query(ctx: Context) -> Protocol:
-        return ctx.result(send).protocol or settle(await sefaz().find_out(ctx.result(sign)), ctx.attempt)
+    @nfe.step(destination=authority, timeout=timeout, cancellable=False)
+    async def query(ctx: Context) -> Protocol | None:
+        """None if `send` brought the authorization."""
+        return None if ctx.result(send).protocol else granted(await advance(ctx, ask=True), ctx)
 
     @nfe.step(cancellable=False)
     async def store(ctx: Context) -> dict[str, Any]:
-        signed, protocol = ctx.result(sign), ctx.result(query)
-        # The key does not hold the environment, so a test invoice can share it with a real one.
-        is_real = signed.environment == "production"
-        await ctx.publish(signed.key, messages.nfe_proc(signed, protocol), "application/xml", replace=is_real)
-        return {
-            "access_key": signed.key,
-            "environment": signed.environment,
-            "protocol": protocol.number,
-            "authorized_at": protocol.received_at,
-            "cstat": protocol.cstat,
-            "reason": protocol.reason,
-            "alerts": protocol.alerts,
-        }
+        protocol = ctx.result(send).protocol or ctx.result(query)
+        assert protocol
+        return await storing.result(ctx, ctx.result(sign), protocol)
 
     return nfe

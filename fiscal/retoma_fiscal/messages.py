@@ -1,128 +1,97 @@
-"""What is said to SEFAZ about an invoice, and what it says back.
+"""What is said to SEFAZ, and the files that are kept of it.
 
-Messages are joined as text: parsing a signed invoice into another tree can break its signature.
+Messages are joined as text: parsing a signed document into another tree can break its signature.
 """
 
-from copy import deepcopy
+from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime, timedelta, timezone
+from xml.sax.saxutils import escape
 
-from lxml import etree
-
-from retoma_fiscal import access_key, markup
-from retoma_fiscal.endpoints import Service
+from retoma_fiscal import access_key
+from retoma_fiscal.endpoints import CODES, STATES, Route, Service
 from retoma_fiscal.invoice import ENVIRONMENTS
-from retoma_fiscal.markup import DECLARATION, NFE, Element
+from retoma_fiscal.markup import DECLARATION, NFE
 from retoma_fiscal.settings import Environment
 
-_TP_AMB = {name: code for code, name in ENVIRONMENTS.items()}
+TP_AMB = {name: code for code, name in ENVIRONMENTS.items()}
+BRASILIA = timezone(timedelta(hours=-3))
+# SEFAZ takes messages of 500 KB, and may just hang up on more. The rest is for the envelope.
+MAX_LOT_BYTES = 498_000
 
 
 @dataclass(frozen=True)
 class Signed:
-    """An invoice as it goes to SEFAZ, the first time and any other."""
+    """A signed invoice. Steps have recorded these fields, so none may be renamed."""
 
     key: str
     environment: Environment
     issuer: str
     authority: str
     digest: str
-    xml: str
+    # Empty wherever the bytes are not needed.
+    xml: str = ""
+
+    @property
+    def route(self) -> Route:
+        return Route(self.issuer, self.environment, STATES[self.key[:2]], self.authority)
 
 
-@dataclass(frozen=True)
-class Protocol:
-    """A `protNFe`: what SEFAZ decided about one invoice. A field that it left out is empty."""
-
-    key: str
-    environment: Environment | None
-    cstat: int
-    reason: str
-    number: str
-    digest: str
-    received_at: str
-    alerts: list[str]
-    xml: str
+def fields(**values: object) -> str:
+    return "".join(f"<{name}>{escape(str(value))}</{name}>" for name, value in values.items())
 
 
-@dataclass(frozen=True)
-class Reply:
-    cstat: int
-    reason: str
-    protocols: list[Protocol]
+def moment(time: datetime) -> str:
+    return time.astimezone(BRASILIA).isoformat(timespec="seconds")
 
 
-class Unreadable(Exception):
-    """What came back is not an answer of the service."""
+def root(name: str, content: str, version: str = "4.00") -> str:
+    return f'<{name} xmlns="{NFE}" versao="{version}">{content}</{name}>'
 
 
-def lot(signed: Signed) -> str:
-    number = access_key.split(signed.key)["ide/nNF"]
-    head = f"<idLote>{int(number)}</idLote><indSinc>1</indSinc>"
-    return f'<enviNFe xmlns="{NFE}" versao="4.00">{head}{signed.xml}</enviNFe>'
+def file(xml: str) -> bytes:
+    return f"{DECLARATION}{xml}".encode()
 
 
-def key_query(signed: Signed) -> str:
-    fields = (
-        f"<tpAmb>{_TP_AMB[signed.environment]}</tpAmb><xServ>CONSULTAR</xServ><chNFe>{signed.key}</chNFe>"
+def lots(invoices: Sequence[Signed]) -> list[list[Signed]]:
+    """Divides invoices, in order, among messages that SEFAZ takes."""
+    divided: list[list[Signed]] = []
+    room = 0
+    for invoice in invoices:
+        if (size := len(invoice.xml.encode())) > room:
+            divided.append([])
+            room = MAX_LOT_BYTES
+        divided[-1].append(invoice)
+        room -= size
+    return divided
+
+
+def lot(invoices: Sequence[Signed]) -> str:
+    number = int(access_key.split(invoices[0].key)["ide/nNF"])
+    # One invoice must be sent synchronously, and several cannot be.
+    head = fields(idLote=number, indSinc=int(len(invoices) == 1))
+    return root("enviNFe", head + "".join(invoice.xml for invoice in invoices))
+
+
+def key_query(route: Route, key: str) -> str:
+    return root("consSitNFe", fields(tpAmb=TP_AMB[route.environment], xServ="CONSULTAR", chNFe=key))
+
+
+def receipt_query(route: Route, receipt: str) -> str:
+    return root("consReciNFe", fields(tpAmb=TP_AMB[route.environment], nRec=receipt))
+
+
+def status_query(route: Route) -> str:
+    return root(
+        "consStatServ", fields(tpAmb=TP_AMB[route.environment], cUF=CODES[route.state], xServ="STATUS")
     )
-    return f'<consSitNFe xmlns="{NFE}" versao="4.00">{fields}</consSitNFe>'
-
-
-def nfe_proc(signed: Signed, protocol: Protocol) -> bytes:
-    return f'{DECLARATION}<nfeProc xmlns="{NFE}" versao="4.00">{signed.xml}{protocol.xml}</nfeProc>'.encode()
 
 
 def request(service: Service, payload: str) -> tuple[str, bytes]:
     """The content type and body of a SOAP 1.2 call."""
     namespace = f"{NFE}/wsdl/{service.name}"
     envelope = (
-        f'{DECLARATION}<soap:Envelope xmlns:soap="http://www.w3.org/2003/05/soap-envelope"><soap:Body>'
+        '<soap:Envelope xmlns:soap="http://www.w3.org/2003/05/soap-envelope"><soap:Body>'
         f'<nfeDadosMsg xmlns="{namespace}">{payload}</nfeDadosMsg></soap:Body></soap:Envelope>'
     )
-    return f'application/soap+xml; charset=utf-8; action="{namespace}/{service.method}"', envelope.encode()
-
-
-def read_reply(body: bytes, name: str) -> Reply:
-    """Finds the payload by its name alone: states wrap it in different ways, and break its schema."""
-    try:
-        root = markup.parse(body)
-    except etree.XMLSyntaxError:
-        raise Unreadable("the reply is not XML") from None
-    if root.getroottree().docinfo.doctype:
-        raise Unreadable("the reply is not a SOAP message")
-    if (fault := markup.find(root, "Body/Fault")) is not None:
-        reason = markup.text(fault, "Reason/Text") or markup.text(fault, "faultstring")
-        raise Unreadable(f"SOAP fault: {reason:.300}")
-    payload = next(root.iter(f"{{*}}{name}"), None)
-    if payload is None:
-        raise Unreadable(f"the reply has no {name}")
-    return Reply(*_status(payload), [_protocol(found) for found in payload.iterfind("{*}protNFe")])
-
-
-def _status(element: Element) -> tuple[int, str]:
-    code = markup.text(element, "cStat")
-    if not (code.isdecimal() and len(code) <= 4):
-        raise Unreadable(f"{markup.local_name(element)} has no cStat")
-    return int(code), markup.text(element, "xMotivo")[:500]
-
-
-def _protocol(element: Element) -> Protocol:
-    # A copy declares only the namespaces that it uses, not those of the envelope.
-    alone = deepcopy(element)
-    etree.cleanup_namespaces(alone)
-    info = markup.find(alone, "infProt")
-    if info is None:
-        raise Unreadable("protNFe has no infProt")
-    cstat, reason = _status(info)
-    alerts = zip(info.iterfind("{*}cMsg"), info.iterfind("{*}xMsg"), strict=False)
-    return Protocol(
-        key=markup.text(info, "chNFe"),
-        environment=ENVIRONMENTS.get(markup.text(info, "tpAmb")),
-        cstat=cstat,
-        reason=reason,
-        number=markup.text(info, "nProt"),
-        digest=markup.text(info, "digVal"),
-        received_at=markup.text(info, "dhRecbto"),
-        alerts=[f"{code.text}: {message.text}" for code, message in alerts],
-        xml=markup.serialize(alone),
-    )
+    return f'application/soap+xml; charset=utf-8; action="{namespace}/{service.method}"', file(envelope)

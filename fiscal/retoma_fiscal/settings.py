@@ -15,9 +15,7 @@ Environment = Literal["production", "homologation"]
 Seconds = Annotated[float, Field(gt=0, le=366 * 24 * 3600)]
 Calls = Annotated[int, Field(ge=1, le=10_000)]
 HttpsUrl = Annotated[str, Field(pattern=r"^https://[^\s/@]+(/\S*)?$")]
-Authority = Literal[
-    "AM", "BA", "GO", "MG", "MS", "MT", "PE", "PR", "RS", "SP", "SVAN", "SVRS", "SVC-AN", "SVC-RS"
-]
+Authority = Literal["AM", "BA", "GO", "MG", "MS", "MT", "PE", "PR", "RS", "SP", "SVAN", "SVRS"]
 EndpointName = Annotated[
     str,
     Field(
@@ -51,7 +49,7 @@ class Settings(BaseSettings):
     authorities: dict[State, Authority] = {}
     svc_authorities: dict[State, Literal["SVC-AN", "SVC-RS"]] = {}
     endpoints: dict[EndpointName, HttpsUrl] = {}
-    # Takes every call, whatever the table and `endpoints` say.
+    # Takes every call, whatever the table and `endpoints` say. It may hold "{authority}" and "{environment}".
     sefaz_url: HttpsUrl | None = None
 
     timeout: Seconds = 30

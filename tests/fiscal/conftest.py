@@ -4,6 +4,7 @@ from contextlib import closing
 import pytest
 
 from retoma_fiscal.settings import PREFIX
+from tests.fiscal.desk import Desk
 from tests.fiscal.support import Simulator
 
 
@@ -24,4 +25,15 @@ def simulator(tmp_path_factory):
 @pytest.fixture
 def sefaz(simulator):
     yield simulator
-    simulator.recover()
+    simulator.reset()
+
+
+@pytest.fixture
+def desk(sefaz):
+    return Desk(sefaz)
+
+
+@pytest.fixture
+def elsewhere(sefaz):
+    """Another installation, which shares nothing with `desk` but SEFAZ."""
+    return Desk(sefaz)

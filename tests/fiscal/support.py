@@ -1,6 +1,7 @@
 import base64
 import itertools
 import sys
+from functools import cache
 from importlib.resources import files
 
 import httpx
@@ -31,9 +32,23 @@ def edited(document, old, new):
     return document.replace(old.encode(), new.encode(), 1)
 
 
+@cache
+def _schema(name):
+    return etree.XMLSchema(file=str(files("nfelib") / f"nfe/schemas/v4_0/{name}_v4.00.xsd"))
+
+
 def assert_valid(document, schema):
-    path = files("nfelib") / f"nfe/schemas/v4_0/{schema}_v4.00.xsd"
-    etree.XMLSchema(file=str(path)).assertValid(etree.fromstring(document))
+    _schema(schema).assertValid(etree.fromstring(document))
+
+
+def assert_signed(element):
+    """Checks with xmlsec that the element's last child signs its first."""
+    info, signature = element[0], element[-1]
+    context = xmlsec.SignatureContext()
+    certificate = base64.b64decode(signature.findtext(".//{*}X509Certificate"))
+    context.key = xmlsec.Key.from_memory(certificate, xmlsec.constants.KeyDataFormatCertDer)
+    context.register_id(info, "Id")
+    context.verify(signature)
 
 
 def verified(nfe_proc):
@@ -41,11 +56,7 @@ def verified(nfe_proc):
     assert_valid(nfe_proc, "procNFe")
     root = etree.fromstring(nfe_proc)
     (info, signature), protocol = root[0], root[1][0]
-    context = xmlsec.SignatureContext()
-    certificate = base64.b64decode(signature.findtext(".//{*}X509Certificate"))
-    context.key = xmlsec.Key.from_memory(certificate, xmlsec.constants.KeyDataFormatCertDer)
-    context.register_id(info, "Id")
-    context.verify(signature)
+    assert_signed(root[0])
     fields = {etree.QName(field).localname: field.text for field in protocol}
     assert fields["digVal"] == signature.findtext(".//{*}DigestValue")
     assert f"NFe{fields['chNFe']}" == info.get("Id")
@@ -60,6 +71,7 @@ class Simulator:
         self.port, control_port = self.ports.choose(), self.ports.choose()
         self.env = prepare(data, self.port)
         self.certificates = data / "certificates"
+        self._opened = set()
         options = ["--data", str(data), "--port", str(self.port), "--control-port", str(control_port)]
         command = [sys.executable, "-m", "retoma_simulators.sefaz", *options]
         self.child = HttpChild(
@@ -85,6 +97,24 @@ class Simulator:
 
     def recover(self):
         self.control.delete("/failures").raise_for_status()
+
+    def reset(self):
+        self.recover()
+        self.rules()
+        self.control.delete("/blocks").raise_for_status()
+        while self._opened:
+            self.svc(self._opened.pop(), 114)
+
+    def rules(self, **rules):
+        self.control.put("/rules", json=rules).raise_for_status()
+
+    def svc(self, state, cstat=107):
+        self.control.put(f"/svc/{state}", json={"cstat": cstat}).raise_for_status()
+        if cstat != 114:
+            self._opened.add(state)
+
+    def summary(self):
+        return self.control.get("/summary").json()
 
     def ledger(self, key):
         return self.control.get(f"/ledger/{key}").json()

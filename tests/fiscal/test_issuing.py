@@ -1,15 +1,17 @@
 """The `nfe` process on real servers, against the simulated SEFAZ."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from lxml import etree
 
-from retoma_simulators.sefaz import invoices
+from retoma_simulators.sefaz import invoices, pki
+from tests.fiscal.desk import REASON, Invoice, lot_of
 from tests.fiscal.support import edited, numbers, sample, verified
 from tests.harness import until
 
-SHORT_WAITS = {f"RETOMA_FISCAL_{name}_WAIT": 0.1 for name in ("QUERY", "MAX_QUERY", "HALT", "BLOCK")}
+SHORT_WAITS = {f"RETOMA_FISCAL_{name}_WAIT": 0.1 for name in ("QUERY", "MAX_QUERY", "RECEIPT", "TURN")}
 
 
 @pytest.fixture(scope="module")
@@ -89,83 +91,69 @@ def test_an_nfe_interrupted_at_the_query_is_resumed_there_by_the_contingency_job
     assert [kind for kind, step in history if step == "sign"].count("SubProcessCompleted") == 1
 
 
-def test_an_invoice_that_never_arrived_is_sent_again_as_the_same_bytes(retoma, sefaz, number, key):
-    sefaz.fail("authorization", "down", calls=2)
+def test_an_invoice_submitted_many_times_at_once_is_sent_once(retoma, sefaz, number, key):
+    with ThreadPoolExecutor(8) as pool:
+        processes = list(pool.map(lambda _: issue(retoma, invoices.invoice(number)), range(8)))
 
-    assert_authorized_once(retoma, sefaz, key, issue(retoma, invoices.invoice(number)))
-    assert sefaz.calls(key) == [("authorization", None), ("query", 217)] * 2 + [("authorization", 100)]
-    assert len({call["sha256"] for call in sefaz.ledger(key)["calls"][::2]}) == 1
-
-
-def test_a_query_that_overtakes_the_send_leads_to_no_second_authorization(retoma, sefaz, number, key):
-    sefaz.fail("authorization", "drop_reply", calls=1)
-    sefaz.fail("query", "cstat", cstat=217, calls=1)
-
-    assert_authorized_once(retoma, sefaz, key, issue(retoma, invoices.invoice(number)))
-    assert [code for _, code in sefaz.calls(key)] == [100, 217, 204, 100]
+    for process in processes:
+        assert_authorized_once(retoma, sefaz, key, process)
+    assert sefaz.calls(key) == [("authorization", 100)]
 
 
-def test_an_invoice_submitted_twice_gets_the_same_authorization(retoma, sefaz, number, key):
-    first = issue(retoma, invoices.invoice(number))
-    second = issue(retoma, retoma.http.get(f"/v1/nfe/{key}").content)
-
-    assert_authorized_once(retoma, sefaz, key, second)
-    assert first["result"] == second["result"]
-
-
-def test_other_content_under_an_authorized_key_parks_and_leaves_the_stored_file(retoma, sefaz, number, key):
-    issue(retoma, invoices.invoice(number))
-    stored = retoma.http.get(f"/v1/nfe/{key}").raise_for_status().content
-
-    process = issue(retoma, invoices.invoice(number, items=2))
-
-    assert (process["state"], process["step"]) == ("parked", "query")
-    assert "other content" in process["error"]
-    assert retoma.http.get(f"/v1/nfe/{key}").content == stored
-
-
-def test_a_number_taken_under_another_key_parks_with_that_key(retoma, sefaz, number, key):
-    issue(retoma, invoices.invoice(number))
-
-    process = issue(retoma, invoices.invoice(number, code=55512349))
-
-    assert process["state"] == "parked"
-    assert re.search(f"539.*{key}", process["error"])
-
-
-def test_a_test_invoice_never_replaces_the_real_one_with_the_same_key(retoma, sefaz, number, key):
-    for environment, served in ("homologation", "2"), ("production", "1"), ("homologation", "1"):
-        assert issue(retoma, invoices.invoice(number, environment=environment))["state"] == "completed"
-        assert verified(retoma.http.get(f"/v1/nfe/{key}").content)["tpAmb"] == served
-
-
-def test_a_rejected_invoice_can_be_corrected_and_submitted_again(retoma, sefaz, number, key):
-    rejected = issue(retoma, edited(invoices.invoice(number), invoices.HOMOLOGATION_NAME, "Cliente"))
-
-    assert (rejected["state"], "598" in rejected["error"]) == ("rejected", True)
-    assert_authorized_once(retoma, sefaz, key, issue(retoma, invoices.invoice(number)))
-
-
-@pytest.mark.parametrize("cstat", [108, 656])
-def test_a_halt_or_a_block_is_a_wait_and_no_failure(retoma, sefaz, number, key, cstat):
-    sefaz.fail("authorization", "cstat", cstat=cstat, calls=1)
-
+def test_an_invoice_is_found_by_its_key_and_its_number(retoma, number, key):
     process = issue(retoma, invoices.invoice(number))
 
-    assert_authorized_once(retoma, sefaz, key, process)
-    assert sefaz.calls(key) == [("authorization", cstat), ("authorization", 100)]
-    assert "SubProcessFailed" not in [event["type"] for event in events(retoma, process["id"])]
+    for words in key, number:
+        assert [
+            each["id"] for each in retoma.http.get("/v1/processes", params={"q": words}).json()["items"]
+        ] == [process["id"]]
 
 
-def test_an_unknown_code_parks_until_a_person_retries(retoma, sefaz, number, key):
+def test_one_that_may_have_been_sent_cannot_be_cancelled_but_can_be_closed(retoma, sefaz, number, key):
     sefaz.fail("authorization", "cstat", cstat=199, calls=1)
     parked = issue(retoma, invoices.invoice(number))
-    assert (parked["state"], "199" in parked["error"]) == ("parked", True)
+    path = f"/v1/processes/{parked['id']}"
 
-    retoma.http.post(f"/v1/processes/{parked['id']}/retry").raise_for_status()
+    assert (parked["state"], retoma.http.post(f"{path}/cancel").status_code) == ("parked", 409)
+    retoma.http.post(f"{path}/close", json={"reason": "The sale was undone"}).raise_for_status()
 
-    until(lambda: outcome(retoma, parked["id"])["state"] == "completed")
-    assert_authorized_once(retoma, sefaz, key, outcome(retoma, parked["id"]))
+    until(lambda: retoma.http.get(path).json()["state"] == "cancelled")
+    assert "The sale was undone" in str(events(retoma, parked["id"]))
+
+
+def test_the_rest_of_an_invoices_life(retoma, sefaz):
+    first, second, unused = Invoice(), Invoice(), next(numbers)
+
+    def complete(kind, **body):
+        answer = retoma.http.post(f"/v1/submit/{kind}", **body).raise_for_status()
+        process = outcome(retoma, answer.json()["id"])
+        assert process["state"] == "completed", process
+        return process["result"]
+
+    def served(path):
+        return retoma.http.get(f"/v1/{path}").raise_for_status().text
+
+    lot = complete("nfe-lot", content=lot_of(first, second))
+    letter = complete("nfe-correction", json={"access_key": first.key, "correction": REASON})
+    cancel = complete("nfe-cancel", json={"access_key": first.key, "reason": REASON})
+    series = {"issuer": invoices.ISSUER, "state": "SP", "series": 1}
+    void = complete("nfe-void", json=series | {"first": unused, "last": unused, "reason": REASON})
+
+    assert lot["invoices"][1]["protocol"] in served(f"nfe/{second.key}")
+    assert letter["protocol"] in served(f"nfe-correction/{first.key}-1")
+    assert cancel["protocol"] in served(f"nfe-cancel/{first.key}")
+    assert void["protocol"] in served(f"nfe-void/{void['id']}")
+
+
+def test_no_password_or_private_key_reaches_the_log_the_tables_or_a_services_output(retoma, number):
+    issue(retoma, invoices.invoice(number))
+
+    logs = [child.log.read_text() for child in retoma.children]
+    everything = str([retoma.records("processes"), retoma.sql("select * from shared"), logs])
+
+    assert str(number) in everything
+    assert pki.PASSWORD not in everything
+    assert "PRIVATE KEY" not in everything
 
 
 def unsigned(name):
@@ -185,7 +173,9 @@ def test_sample_invoices_end_authorized_through_the_command_line(retoma, sefaz, 
     assert submitted.returncode == 0, submitted.stdout + submitted.stderr
 
     def completed():
-        listed = retoma.http.get("/v1/processes", params={"status": 3, "limit": 100}).json()["items"]
+        listed = retoma.http.get("/v1/processes", params={"type": "nfe", "status": 3, "limit": 100}).json()[
+            "items"
+        ]
         found = {process["result"]["access_key"]: process for process in listed}
         assert keys <= found.keys()
         return found

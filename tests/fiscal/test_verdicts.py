@@ -1,13 +1,12 @@
 """Given an invoice, when SEFAZ answers with a code, then this is what it means."""
 
 from dataclasses import replace
-from itertools import accumulate
 
 import pytest
 
-from retoma_fiscal.messages import Protocol, Reply, Signed
-from retoma_fiscal.settings import Settings
-from retoma_fiscal.verdicts import Meaning, of_query, of_send, wait
+from retoma_fiscal.messages import Signed
+from retoma_fiscal.replies import Protocol, Registration, Reply
+from retoma_fiscal.verdicts import Meaning, of_event, of_query, of_receipt, of_send, of_voiding
 
 INVOICE = Signed("1" * 44, "homologation", "11222333000181", "SP", "our-digest", "<NFe/>")
 GRANTED = Protocol(INVOICE.key, "homologation", 100, "Autorizado", "135", "our-digest", "", [], "")
@@ -29,13 +28,34 @@ def test_an_authorization_of_our_content_is_success(cstat):
     assert of_query(INVOICE, reply(cstat, protocol)).protocol == protocol
 
 
-def test_no_other_code_is_ever_success():
-    others = set(range(10_000)) - {100, 120, 150}
+def successes(judge):
+    return {code for code in range(10_000) if (verdict := judge(code)) and verdict.meaning is Meaning.DONE}
 
-    assert not [code for code in others if of_send(INVOICE, processed(code)).protocol]
-    assert not [code for code in others if of_send(INVOICE, reply(code)).protocol]
-    assert not [code for code in others if of_query(INVOICE, reply(code, GRANTED)).protocol]
-    assert not [c for c in others if of_query(INVOICE, reply(100, replace(GRANTED, cstat=c))).protocol]
+
+def event(cstat):
+    return Reply(
+        128, "a reason", events=[Registration(INVOICE.key, "110111", 1, cstat, "", "135", "", "", "")]
+    )
+
+
+def test_no_other_code_is_ever_success():
+    authorized = {100, 120, 150}
+
+    assert successes(lambda code: of_send(INVOICE, processed(code))) == authorized
+    assert successes(lambda code: of_receipt(INVOICE, processed(code))) == authorized
+    assert successes(lambda code: of_query(INVOICE, reply(code, GRANTED))) == authorized
+    assert successes(lambda code: of_query(INVOICE, reply(100, replace(GRANTED, cstat=code)))) == authorized
+    assert successes(lambda code: of_event(event(code))) == {135, 155}
+    assert successes(lambda code: of_voiding(reply(code, GRANTED))) == {102, 563}
+    assert not successes(lambda code: of_send(INVOICE, reply(code)))
+    assert not successes(lambda code: of_event(reply(code)))
+
+
+@pytest.mark.parametrize("cstat", [110, 301, 302, 303])
+def test_a_refusal_that_comes_with_a_protocol_is_a_denial(cstat):
+    verdict = of_send(INVOICE, processed(cstat))
+
+    assert (verdict.meaning, verdict.protocol.cstat) == (Meaning.USED_UP, cstat)
 
 
 @pytest.mark.parametrize(
@@ -50,14 +70,18 @@ def test_no_other_code_is_ever_success():
         (reply(100), Meaning.UNSETTLED),
         (processed(100, key="2" * 44), Meaning.UNSETTLED),
         (processed(100, number=""), Meaning.UNSETTLED),
-        (processed(539), Meaning.NEEDS_PERSON),
+        (processed(539), Meaning.TAKEN),
         (processed(199), Meaning.NEEDS_PERSON),
-        (processed(203), Meaning.NEEDS_PERSON),
-        (reply(281), Meaning.NEEDS_PERSON),
+        (processed(203), Meaning.BARRED),
+        (reply(281), Meaning.BARRED),
         (processed(778), Meaning.REJECTED),
         (processed(1115), Meaning.REJECTED),
-        (processed(110), Meaning.REJECTED),
-        (processed(213), Meaning.REJECTED),
+        (processed(302, number=""), Meaning.REJECTED),
+        (processed(206), Meaning.USED_UP),
+        (reply(452), Meaning.LATER),
+        (reply(286), Meaning.LATER),
+        (reply(114), Meaning.SVC_CLOSED),
+        (processed(213), Meaning.BARRED),
         (reply(225), Meaning.REJECTED),
         (reply(108), Meaning.HALTED),
         (reply(656), Meaning.BLOCKED),
@@ -70,11 +94,11 @@ def test_the_answer_to_a_send(answer, meaning):
 @pytest.mark.parametrize(
     ("answer", "meaning"),
     [
-        (reply(217), Meaning.NOT_RECEIVED),
-        (reply(101, GRANTED), Meaning.REJECTED),
-        (reply(561), Meaning.NEEDS_PERSON),
-        (reply(562), Meaning.NEEDS_PERSON),
-        (reply(613), Meaning.NEEDS_PERSON),
+        (reply(217), Meaning.ABSENT),
+        (reply(101, GRANTED), Meaning.USED_UP),
+        (reply(561), Meaning.TAKEN),
+        (reply(562), Meaning.TAKEN),
+        (reply(613), Meaning.TAKEN),
         (reply(999), Meaning.UNSETTLED),
         (reply(100), Meaning.UNSETTLED),
         (reply(109), Meaning.HALTED),
@@ -90,12 +114,15 @@ def test_a_rejected_query_does_not_reject_the_invoice(cstat):
     assert of_query(INVOICE, reply(cstat)).meaning is Meaning.NEEDS_PERSON
 
 
-@pytest.mark.parametrize("difference", [{"digest": "another"}, {"environment": "production"}])
-def test_a_protocol_for_something_else_is_never_attached(difference):
+@pytest.mark.parametrize(
+    ("difference", "meaning"),
+    [({"digest": "another"}, Meaning.TAKEN), ({"environment": "production"}, Meaning.NEEDS_PERSON)],
+)
+def test_a_protocol_for_something_else_is_never_attached(difference, meaning):
     protocol = replace(GRANTED, **difference)
 
     for verdict in of_send(INVOICE, reply(104, protocol)), of_query(INVOICE, reply(100, protocol)):
-        assert (verdict.meaning, verdict.protocol) == (Meaning.NEEDS_PERSON, None)
+        assert (verdict.meaning, verdict.protocol) == (meaning, None)
 
 
 def test_a_protocol_without_a_digest_counts_only_as_the_answer_to_our_own_send():
@@ -103,16 +130,3 @@ def test_a_protocol_without_a_digest_counts_only_as_the_answer_to_our_own_send()
 
     assert of_send(INVOICE, reply(104, protocol)).protocol == protocol
     assert of_query(INVOICE, reply(100, protocol)).meaning is Meaning.NEEDS_PERSON
-
-
-@pytest.mark.parametrize("meaning", [Meaning.UNSETTLED, Meaning.HALTED, Meaning.BLOCKED])
-def test_default_waits_keep_under_ten_queries_for_a_key_in_any_hour(meaning):
-    defaults = Settings()
-    times = list(accumulate((wait(meaning, queries, defaults) for queries in range(1, 1500)), initial=0))
-
-    assert all(tenth - first > 3600 for first, tenth in zip(times, times[9:], strict=False))
-
-
-def test_a_block_is_waited_out_for_the_hour_and_a_halt_for_three_minutes():
-    assert [wait(Meaning.BLOCKED, queries, Settings()) for queries in (0, 1, 50)] == [3600] * 3
-    assert wait(Meaning.HALTED, 0, Settings()) == 180

@@ -20,7 +20,7 @@ def prepare(data: Path, port: int) -> dict[str, str]:
     if not (issuers := folder / "issuers.toml").exists():
         issuers.write_text(_ISSUERS)
     return {
-        "RETOMA_FISCAL_SEFAZ_URL": f"https://{HOST}:{port}",
+        "RETOMA_FISCAL_SEFAZ_URL": f"https://{HOST}:{port}/{{authority}}/{{environment}}",
         "RETOMA_FISCAL_CA_BUNDLE": str(folder / pki.CA_CERTIFICATE),
         "RETOMA_FISCAL_ISSUERS": str(issuers),
         "RETOMA_FISCAL_CERTIFICATE_LOADER": f"{pki.__name__}:issuer_certificate",
