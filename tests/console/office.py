@@ -4,6 +4,7 @@ import asyncio
 import base64
 import re
 import secrets
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 
@@ -56,6 +57,9 @@ class Office:
     def revoke(self, name):
         self._with_database(lambda db: keys.revoke(db, name))
 
+    def sql(self, query, *arguments):
+        return self._with_database(lambda db: db.fetch(query, *arguments))
+
     def client(self, secret=None):
         headers = {"Authorization": f"Bearer {secret}"} if secret else {}
         return httpx.Client(base_url=self.url, headers=headers, timeout=60, trust_env=False)
@@ -85,7 +89,9 @@ class Office:
             finally:
                 await db.close()
 
-        return asyncio.run(run())
+        # Playwright keeps an event loop running on the main thread.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, run()).result()
 
 
 def token_in(page):

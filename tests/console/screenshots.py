@@ -75,7 +75,7 @@ def add_processes(office, sefaz):
     failing = office.submit(failures=99, labels={"number": 5003})
     done = submit(122)
     office.reaches(done, "completed")
-    sefaz.control.post("/failures", json={"key": invoices.access_key(123), "mode": "cstat", "cstat": 9876})
+    sefaz.control.post("/failures", json={"key": invoices.access_key(123), "mode": "cstat", "cstat": 199})
     parked = submit(123)
     office.reaches(parked, "parked")
     office.call("POST", f"/processes/{parked}/retry")

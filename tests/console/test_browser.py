@@ -47,7 +47,7 @@ def search(page, text):
 def test_where_is_invoice_123(office, sefaz, sign_in):
     name, secret = office.add_key("operate")
     key = invoices.access_key(123)
-    sefaz.control.post("/failures", json={"key": key, "mode": "cstat", "cstat": 9876}).raise_for_status()
+    sefaz.control.post("/failures", json={"key": key, "mode": "cstat", "cstat": 199}).raise_for_status()
     process = office.http.post("/v1/submit/nfe", content=invoices.invoice(123)).json()["id"]
     office.reaches(process, "parked")
     sefaz.recover()
@@ -56,7 +56,7 @@ def test_where_is_invoice_123(office, sefaz, sign_in):
     search(page, "Where is invoice 123?")
     answer = page.locator("#verdict")
     expect(answer).to_contain_text("needs a person")
-    expect(answer).to_contain_text("9876")
+    expect(answer).to_contain_text("199")
     answer.get_by_role("button", name="Retry now").click()
     expect(answer).to_contain_text("Completed")
     expect(page.locator(".timeline")).to_contain_text(f"Retry requested by {name}")

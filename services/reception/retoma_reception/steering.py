@@ -3,6 +3,7 @@
 import asyncio
 import codecs
 import contextlib
+import json
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Annotated, Any
 
@@ -114,7 +115,7 @@ def router(service: Service, endings: Endings) -> APIRouter:
 
         async def is_kept() -> bool:
             kept = from_json(await db.fetchval(SQL["signals"], process.id) or "{}")
-            if name in kept and kept[name][1] != payload:
+            if name in kept and _spelled(kept[name][1]) != _spelled(payload):
                 raise Problem(409, f"The process already has a signal {name!r}, with another payload.")
             if name not in kept and len(kept) >= MAX_SIGNALS:
                 raise Problem(409, f"The process already has {MAX_SIGNALS} signals, which is the limit.")
@@ -161,6 +162,11 @@ async def _payload(request: Request) -> Any:
         raise Problem(422, f"The payload is not valid UTF-8 JSON: {error}") from None
     except Park:
         raise Problem(422, "The payload is nested too deeply, or has a number that is not finite.") from None
+
+
+def _spelled(payload: Any) -> str:
+    """Python itself takes `true` to equal 1."""
+    return json.dumps(payload, sort_keys=True)
 
 
 async def _ask_all(

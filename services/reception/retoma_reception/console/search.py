@@ -8,6 +8,7 @@ from typing import Any
 from retoma_reception.console.api import Api
 
 SHOWN = 20
+_NUMBERED_ID = re.compile(r"(?=.*[0-9])[A-Za-z0-9._-]{1,64}")
 DOCUMENT_WORDS = {"invoice", "nota", "fiscal", "nf", "nfe", "nf-e", "nfse", "nfs-e", "process", "processo"}
 DOOR_WORDS = {"door", "device", "terminal", "porta", "dispositivo", "catraca"}
 QUESTION_WORDS = {
@@ -55,7 +56,10 @@ async def _look_up(api: Api, found: Found, label: str, name: str) -> None:
         if found.processes:
             found.spelling = spelling
             break
-    if name:
+    # Whoever types employee-17 does not mean employee-170 too.
+    if _NUMBERED_ID.fullmatch(name):
+        found.people = (await api.get("/people", id=name))["items"]
+    if name and not found.people:
         found.people = (await api.get("/people", q=name, limit=SHOWN + 1))["items"]
 
 

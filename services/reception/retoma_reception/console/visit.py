@@ -164,7 +164,10 @@ def answer_with_pages(app: FastAPI) -> None:
 
     async def explain(request: Request, error: Exception) -> Response:
         problem = problem_of(error)
-        return render(request, "error.html", problem.status_code, problem=problem.document())
+        may_pass = problem.status_code == 503 and request.method == "GET"
+        return render(
+            request, "error.html", problem.status_code, problem=problem.document(), may_pass=may_pass
+        )
 
     app.add_exception_handler(SignedOut, sign_in)
     for kind in FAULTS:
