@@ -94,5 +94,5 @@ def _strike(user: str, passwords: list[bytes], acl: list[bytes]) -> bool:
 def _enter(user: str, password: str, rights: Sequence[str], passwords: list[bytes], acl: list[bytes]) -> None:
     salt = secrets.token_bytes(SALT_BYTES)
     digest = hashlib.pbkdf2_hmac("sha512", password.encode(), salt, ROUNDS)
-    passwords.append(b"%b:$7$%d$%b$%b" % (user.encode(), ROUNDS, *map(base64.b64encode, (salt, digest))))
+    passwords.append(f"{user}:$7${ROUNDS}$".encode() + b"$".join(map(base64.b64encode, (salt, digest))))
     acl += [f"user {user}".encode(), *(f"topic {right}".encode() for right in rights)]

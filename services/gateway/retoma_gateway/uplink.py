@@ -102,7 +102,7 @@ async def _take(
 ) -> NoReturn:
     while True:
         message = await inbox.get()
-        on_command(message.payload)
+        on_command(bytes(message.payload))
         connection.ack(message)
         # Each command waits for the disk, and a burst must not hold up the heartbeat.
         await asyncio.sleep(0)

@@ -118,7 +118,8 @@ class Terminal(ABC):
         self._delay = self.latency
 
     def _drop_face(self, user: Any) -> None:
-        if "faces" not in self.keeps and self.faces.pop(user, None):
+        if "faces" not in self.keeps and user in self.faces:
+            del self.faces[user]
             self.history.append((user, None))
 
     def _drop_user(self, user: Any) -> None:
