@@ -7,12 +7,11 @@ import os
 import secrets
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from retoma.client import Accepted, AsyncClient, BatchFailed, CallFailed, InDoubt, ProcessInfo
 from retoma.client.submits import BATCH_BYTES, BATCH_LINES, MAX_DOCUMENT, Outcome
 from retoma.errors import SetupError
-from retoma_cli.folders import visible_files
 from retoma_cli.lanes import Fuse, in_lanes
 from retoma_cli.terminal import note, print_json, progress, say
 
@@ -48,13 +47,24 @@ def find_documents(paths: Iterable[Path]) -> dict[bytes, Path]:
 
 
 def _documents_under(folder: Path) -> list[Path]:
-    files = list(visible_files(folder))
+    files = list(_visible_files(folder))
     documents = sorted(file for file in files if file.suffix.lower() in SUFFIXES)
     if not documents:
         raise SetupError(f"There is no .xml or .json file in {folder}.")
     if others := len(files) - len(documents):
         note(f"{folder}: left out {others} (not .xml or .json, or a link to a folder)")
     return documents
+
+
+def _visible_files(folder: Path) -> Iterator[Path]:
+    def fail(error: OSError) -> NoReturn:
+        raise error  # By default a folder that cannot be read is skipped in silence.
+
+    for parent, folders, names in os.walk(folder, onerror=fail):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        # A link to a folder may loop, so it is not followed. It is counted among what was left out.
+        links = [name for name in folders if Path(parent, name).is_symlink()]
+        yield from (Path(parent, name) for name in names + links if not name.startswith("."))
 
 
 class Submission:

@@ -3,9 +3,7 @@
 import os
 import unicodedata
 from collections import defaultdict
-from pathlib import Path, PurePosixPath
-
-from retoma_cli.folders import visible_files
+from pathlib import Path, PureWindowsPath
 
 SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".webp", ".heic", ".heif"})
 
@@ -15,23 +13,25 @@ class BadRow(Exception):
 
 
 class Photos:
+    """One folder. Those below it are entered only where a cell says so, lest a stray 17.jpg open a door."""
+
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._folder, self._below = folder, dict[Path, Photos]()
         self._by_name = defaultdict[str, list[Path]](list)
         self._by_number = defaultdict[str, list[Path]](list)
-        for file in sorted(visible_files(folder)):
-            self._by_name[_plain(_as_utf8(file.relative_to(folder).as_posix()))].append(file)
-            if file.suffix.lower() in SUFFIXES:
-                self._by_name[_plain(_as_utf8(file.stem))].append(file)
-                if file.stem.isdecimal():
-                    self._by_number[file.stem.lstrip("0")].append(file)
+        for path in sorted(folder.iterdir()):
+            if path.suffix.lower() in SUFFIXES:
+                self._by_name[_plain(path.stem)].append(path)
+                self._by_name[_plain(path.name)].append(path)
+                if path.stem.isdecimal():
+                    self._by_number[path.stem.lstrip("0")].append(path)
+            elif path.is_dir():
+                self._by_name[_plain(path.name) + "/"].append(path)
 
     def find(self, id: str, cell: str) -> Path:
         """The file that the cell names, or with an empty cell the one that is named after the id."""
-        name = PurePosixPath(cell.replace("\\", "/")).as_posix() if cell else id
-        found = self._by_name.get(_plain(name), [])
-        # Windows and spreadsheets ignore case, so it counts only where it tells two files apart.
-        found = [file for file in found if name in (file.stem, file.name)] or found
+        # Such a path takes either kind of slash.
+        found = self._matches(*(PureWindowsPath(cell).parts or [id]))
         if len(found) > 1:
             names = " and ".join(str(file.relative_to(self._folder)) for file in found[:2])
             raise BadRow(f"both {names} could be the photo: remove one, or name it in the column photo")
@@ -39,9 +39,18 @@ class Photos:
             if id.isdecimal() and len(file.stem) > len(id) and file.stem == id.zfill(len(file.stem)):
                 raise BadRow(lost_zeros(id, f"its photo is {file.name}"))
         if not found:
-            wanted = repr(cell) if cell else f"named {id} (.jpg, .png, .webp or .heic)"
-            raise BadRow(f"there is no photo {wanted} in {self._folder}")
+            wanted = repr(cell) if cell else f"named {id}"
+            raise BadRow(f"there is no photo {wanted} (JPEG, PNG, WebP or HEIC) in {self._folder}{os.sep}")
         return found[0]
+
+    def _matches(self, name: str, *rest: str) -> list[Path]:
+        found = self._by_name.get(_fold(name) + ("/" if rest else ""), [])
+        # Windows and spreadsheets ignore case, so it counts only where it tells two files apart.
+        found = [path for path in found if name in (path.stem, path.name)] or found
+        if not rest:
+            return found
+        self._below |= {folder: Photos(folder) for folder in found if folder not in self._below}
+        return [file for folder in found for file in self._below[folder]._matches(*rest)]
 
 
 def lost_zeros(id: str, evidence: str) -> str:
@@ -51,11 +60,11 @@ def lost_zeros(id: str, evidence: str) -> str:
     )
 
 
-def _as_utf8(name: str) -> str:
-    """Whatever the locale, which under cron may be ASCII."""
-    return os.fsencode(name).decode(errors="replace")
+def _plain(file_name: str) -> str:
+    """Read as UTF-8 whatever the locale, which under cron may be ASCII."""
+    return _fold(os.fsencode(file_name).decode(errors="replace"))
 
 
-def _plain(name: str) -> str:
+def _fold(name: str) -> str:
     """macOS stores accents apart from their letters."""
     return unicodedata.normalize("NFC", name).casefold()

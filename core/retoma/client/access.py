@@ -22,6 +22,9 @@ from retoma.client.models import (
 )
 from retoma.client.wire import BULK_TAKES, Request, filters, path, to_json
 
+# Bytes a second. A phone's photo on a shared uplink must not time out on every try.
+SLOW_UPLOAD = 50_000
+
 
 class AccessCalls(Base):
     @call
@@ -80,7 +83,8 @@ class AccessCalls(Base):
         For the kind "face", `data` is the content of a photo's file.
         """
         body = {"name": name, "data": b64encode(data).decode(), **_lists(devices=devices, groups=groups)}
-        request = Request("PUT", path("people", person, "templates", kind), to_json(body))
+        where = path("people", person, "templates", kind)
+        request = Request("PUT", where, to_json(body), takes=len(data) / SLOW_UPLOAD)
         return await self._ask(TemplateChanges, request)
 
     @call
