@@ -140,7 +140,7 @@ def scripted(statuses):
             if status := next(statuses):
                 self.send_response(status)
                 self.end_headers()
-                self.wfile.write(b'{"items": [{"status": 202, "id": "p1", "error": null}]}')
+                self.wfile.write(b'{"items": [{"line": 1, "status": 202, "id": "p1", "error": null}]}')
 
     with HTTPServer(("127.0.0.1", 0), Scripted) as server:
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()

@@ -135,9 +135,9 @@ def test_threads_share_a_client(deployment):
         assert list(greeted) == [f"Hello, {n}" for n in range(40)]
 
 
-def test_the_client_has_every_route_and_field_of_the_api(deployment):
+def test_the_client_has_every_route_and_field_of_the_api(client, deployment):
     """It calls each method with made-up arguments, and compares what it would send and read with OpenAPI."""
-    document, asked = deployment.http.get("/v1/openapi.json").json(), {}
+    document, asked = client.openapi(), {}
 
     class Spy(Client):
         async def _ask(self, kind, request, tries=None):

@@ -121,8 +121,8 @@ def test_pauses_grow_heed_retry_after_and_end_with_the_patience():
 
 def items(*statuses):
     answers = [
-        {"status": s, "id": f"p{n}" if s == 202 else None, "error": f"said {s}"}
-        for n, s in enumerate(statuses)
+        {"line": n, "status": s, "id": f"p{n}" if s == 202 else None, "error": f"said {s}"}
+        for n, s in enumerate(statuses, 1)
     ]
     return 202, {"items": answers}
 

@@ -1,7 +1,7 @@
 """The calls about the installation as a whole."""
 
 from collections.abc import AsyncIterator
-from typing import Literal
+from typing import Any, Literal
 
 from retoma.client.base import Base, call, listing
 from retoma.client.models import Destination, OperatorAction, Page, ProcessType, SetAside, Stats, Throughput
@@ -55,6 +55,11 @@ class OverviewCalls(Base):
     def set_aside(self, *, limit: int | None = None) -> AsyncIterator[SetAside]:
         """Kafka records and MQTT messages that could not be read, newest first."""
         return self._list(Page[SetAside], "set-aside", limit=limit)
+
+    @call
+    async def openapi(self) -> dict[str, Any]:
+        """The API's OpenAPI document."""
+        return await self._get(dict[str, Any], "openapi.json")
 
     @call
     async def ready(self) -> bool:

@@ -40,6 +40,7 @@ class _Line(msgspec.Struct):
 
 
 class _Answer(msgspec.Struct):
+    line: int
     status: int
     id: str | None
     error: str | None
@@ -115,8 +116,8 @@ class SubmitCalls(Base):
             while True:
                 request = Request("POST", where, encoder.encode_lines(list(lines.values())))
                 answers = (await self._ask(Page[_Answer], request, tries)).items
-                if len(answers) != len(lines):
-                    raise InDoubt(f"{self.url} answered for {len(answers)} of {len(lines)} documents")
+                if [answer.line for answer in answers] != list(range(1, len(lines) + 1)):
+                    raise InDoubt(f"{self.url} did not answer for each of {len(lines)} documents in turn")
                 for (place, line), answer in zip(list(lines.items()), answers, strict=True):
                     if answer.id:
                         outcomes[place] = Accepted(answer.id, line.key, answer.repeat)
