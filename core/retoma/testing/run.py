@@ -44,7 +44,8 @@ class Run:
         self.mishaps = defaultdict[str, deque[BaseException | None]](deque)
 
     def __repr__(self) -> str:
-        return f"<{self.process.name} {self.state} at {self.step}: {self.error or self.reason or self.awaiting}>"
+        cause = self.error or self.reason or self.awaiting
+        return f"<{self.process.name} {self.state} at {self.step}: {cause}>"
 
     @property
     def state(self) -> str:

@@ -8,7 +8,7 @@ from retoma.engine.attempt import Attempt, Steps
 from retoma.engine.endings import MAX_PROCESS_SIZE, outcome_of
 from retoma.engine.needs import ALONE
 from retoma.outcomes import AwaitSignal
-from retoma.status import Status
+from retoma.status import ENDED, Status
 from retoma.testing.run import WORKER, Run
 from retoma.testing.world import World
 from retoma_schemas.processes import (
@@ -25,7 +25,7 @@ THREADS = ThreadPoolExecutor(thread_name_prefix="step")
 async def work(run: Run, world: World) -> None:
     """Runs a waiting process until it waits again, or ends."""
     # The step of another process may just have cancelled it.
-    if run.folded.status is not Status.WAITING:
+    if run.folded.status in ENDED:
         return
     steps = Steps({run.process.name: run.process}, world, THREADS)
     is_new = run.folded.claim == 0
