@@ -12,7 +12,7 @@ from retoma_cli import gateway, keys
 from retoma_cli.commands import doctor, pendencies, people, processes, status, tail
 from retoma_cli.commands.options import Patience
 from retoma_cli.failures import FAILED, PlainErrors
-from retoma_cli.installation import DEFAULT_DATA, connect_async
+from retoma_cli.installation import DEFAULT_DATA
 from retoma_cli.services import Service
 from retoma_cli.terminal import AsJson
 
@@ -134,14 +134,10 @@ def submit(
     as_json: AsJson = False,
 ) -> None:
     """Submit files or folders. Repeating the command starts nothing twice."""
-    import asyncio
-
     from retoma_cli.submit import Submission, find_documents
 
     documents = find_documents(paths)
-    all_well = asyncio.run(
-        Submission(connect_async(patience), process_type, wait, again, as_json).run(documents)
-    )
+    all_well = Submission(process_type, wait, again, patience, as_json).run(documents)
     raise typer.Exit(0 if all_well else FAILED)
 
 

@@ -9,9 +9,10 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Se
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from retoma.client import Accepted, AsyncClient, BatchFailed, CallFailed, InDoubt, ProcessInfo
+from retoma.client import Accepted, BatchFailed, CallFailed, InDoubt, ProcessInfo
 from retoma.client.submits import BATCH_BYTES, BATCH_LINES, MAX_DOCUMENT, Outcome
 from retoma.errors import SetupError
+from retoma_cli.installation import connect, connect_async
 from retoma_cli.lanes import Fuse, in_lanes
 from retoma_cli.terminal import note, print_json, progress, say
 
@@ -68,29 +69,26 @@ def _visible_files(folder: Path) -> Iterator[Path]:
 
 
 class Submission:
-    def __init__(
-        self, client: AsyncClient, process_type: str, wait: bool, again: bool, as_json: bool
-    ) -> None:
-        self._client, self._type, self._wait, self._as_json = client, process_type, wait, as_json
+    """Batches go through the blocking client, since loading aiohttp takes as long as sending 2,000 files."""
+
+    def __init__(self, process_type: str, wait: bool, again: bool, patience: int, as_json: bool) -> None:
+        self._type, self._wait, self._as_json = process_type, wait, as_json
+        self._batcher, self._client = connect(patience), connect_async(patience)
         self._salt = secrets.token_bytes(16) if again else b""
         self._fuse = Fuse()
         # What is known of the files that have been sent and not printed yet.
         self._open: dict[Path, Line] = {}
         self._all_well = True
 
-    async def run(self, files: Mapping[bytes, Path]) -> bool:
+    def run(self, files: Mapping[bytes, Path]) -> bool:
         """Prints a line for each file. True if all were accepted and, with `wait`, completed."""
-        with progress("Submitting", len(files)) as self._advance:
+        with progress("Submitting", len(files)) as self._advance, self._batcher:
             try:
-                async with self._client:
-                    for batch in self._batches(files):
-                        await self._send(batch)
-                    pause = 0.05
-                    while self._open:
-                        await asyncio.sleep(pause)
-                        pause = min(pause * 2, 1)
-                        await in_lanes(AT_ONCE, list(self._open), self._look)
-            except asyncio.CancelledError:
+                for batch in self._batches(files):
+                    self._send(batch)
+                if self._open:
+                    asyncio.run(self._follow())
+            except KeyboardInterrupt:
                 # After Ctrl-C these processes go on, so their ids must be told.
                 for file, line in list(self._open.items()):
                     self._print(file, line)
@@ -116,10 +114,10 @@ class Submission:
             size += len(content)
         yield batch
 
-    async def _send(self, batch: list[Document]) -> None:
+    def _send(self, batch: list[Document]) -> None:
         self._open |= {document.file: Line(state=UNCONFIRMED, error="interrupted") for document in batch}
         repeats = []
-        for document, outcome in zip(batch, await self._outcomes(batch), strict=True):
+        for document, outcome in zip(batch, self._outcomes(batch), strict=True):
             if not isinstance(outcome, Accepted):
                 self._fuse.note(outcome)
                 state = UNCONFIRMED if isinstance(outcome, InDoubt) else None
@@ -129,17 +127,30 @@ class Submission:
                 repeats.append(document)
             else:
                 self._note(document.file, Line(outcome.id, "waiting"), settled=False)
-        await in_lanes(AT_ONCE, repeats, self._repeat)
+        if repeats:
+            asyncio.run(self._repeat_all(repeats))
 
-    async def _outcomes(self, batch: list[Document]) -> Sequence[Outcome]:
+    def _outcomes(self, batch: list[Document]) -> Sequence[Outcome]:
         contents, keys = [document.content for document in batch], [document.key for document in batch]
         try:
             with self._fuse.guard():
-                return await self._client.submit_batch(self._type, contents, keys=keys)
+                return self._batcher.submit_batch(self._type, contents, keys=keys)
         except BatchFailed as failed:
             return failed.outcomes
         except CallFailed as error:
             return [error] * len(batch)
+
+    async def _repeat_all(self, repeats: list[Document]) -> None:
+        async with self._client:
+            await in_lanes(AT_ONCE, repeats, self._repeat)
+
+    async def _follow(self) -> None:
+        pause = 0.05
+        async with self._client:
+            while self._open:
+                await asyncio.sleep(pause)
+                pause = min(pause * 2, 1)
+                await in_lanes(AT_ONCE, list(self._open), self._look)
 
     async def _repeat(self, document: Document) -> None:
         """A batch does not say how an earlier process is doing. This does, even to a key that cannot read."""

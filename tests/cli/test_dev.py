@@ -37,7 +37,7 @@ def mode(path):
 def test_it_serves_the_users_process_type_and_nfe(dev):
     assert dev.greet("Test Person")["result"] == "Hello, Test Person"
     assert dev.env["RETOMA_APP"] == "greetings,retoma_fiscal"
-    for simulator in ("SEFAZ", "GATEWAY"):
+    for simulator in ("SEFAZ", "NFSE", "GATEWAY"):
         url = dev.env[f"RETOMA_{simulator}_SIMULATOR_URL"]
         assert httpx.get(f"{url}/healthz", trust_env=False).status_code == 200
 

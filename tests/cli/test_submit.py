@@ -1,9 +1,9 @@
-import asyncio
 import base64
 import hashlib
 import itertools
 import json
 import os
+import re
 import signal
 import threading
 from contextlib import contextmanager
@@ -11,10 +11,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from retoma.client import AsyncClient
 from retoma_cli.local.child import Child
 from retoma_cli.local.service import RETOMA
-from retoma_cli.submit import Submission, find_documents
+from retoma_cli.submit import find_documents
 from tests.harness import clean_environment, run_cli, until
 
 
@@ -81,6 +80,28 @@ def test_files_are_stored_byte_for_byte_under_the_keys_of_earlier_releases(deplo
     assert code == 0
     assert (lines["old.json"]["id"], lines["old.json"]["result"]) == (earlier["id"], "Hello, José")
     assert deployment.http.get(f"/v1/processes/{lines['new.json']['id']}/document").content == content
+
+
+def test_more_files_than_one_request_takes_each_get_a_process_of_their_own(deployment, tmp_path):
+    for n in range(501):
+        write(tmp_path / f"{n}.json", name="x")
+    code, lines = submit(deployment, tmp_path)
+    assert (code, len({line["id"] for line in lines.values()})) == (0, 501)
+
+
+def test_ctrl_c_while_waiting_prints_the_ids_of_those_still_running(deployment, tmp_path):
+    held = write(tmp_path / "held.json", name="x", gate=str(tmp_path / "gate"))
+    command = [*RETOMA, "submit", "greeting", held, write(tmp_path / "quick.json", name="x"), "--wait"]
+    child = Child("submit", command, tmp_path / "log", clean_environment() | deployment.env)
+    child.start()
+    try:
+        until(lambda: "completed" in child.output())
+        os.kill(child.pid, signal.SIGINT)
+        assert child.wait() == 130
+    finally:
+        child.kill()
+        (tmp_path / "gate").touch()
+    assert re.search(r"held\.json: [0-9a-f-]{36} (waiting|processing)", child.output())
 
 
 def test_a_refused_file_is_explained_and_does_not_hold_up_the_others(deployment, tmp_path):
@@ -170,15 +191,13 @@ def test_it_repeats_the_same_request_while_reception_is_busy_or_away(tmp_path):
     ],
 )
 def test_a_file_that_may_have_a_process_is_never_called_not_accepted(
-    tmp_path, capsys, statuses, patience, told
+    tmp_path, invoke, statuses, patience, told
 ):
     file = write(tmp_path / "a.json", name="x")
     with scripted(statuses) as (env, _):
-        submission = Submission(
-            AsyncClient(*env.values(), patience=patience), "greeting", False, False, False
-        )
-        assert not asyncio.run(submission.run(find_documents([file])))
-    assert capsys.readouterr().out.startswith(f"{file}: {told}: ")
+        done = invoke("submit", "greeting", file, "--patience", patience, env=env)
+    assert done.code == 1
+    assert done.out.startswith(f"{file}: {told}: ")
 
 
 def test_ctrl_c_names_the_files_that_were_on_their_way(tmp_path):
