@@ -63,6 +63,8 @@ class ProcessDetails(Struct):
     revision: int
     steps: list[StepInfo]
     signals: list[str]
+    # The published files that one of its labels names.
+    files: list[str]
 
 
 class HistoryEntry(Struct):
