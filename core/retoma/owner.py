@@ -25,9 +25,9 @@ from retoma_schemas.base import now
 from retoma_schemas.ownership import PartitionClaimed, PartitionReleased
 
 FLUSH_INTERVAL = 0.1
-# While each interval brings this many bytes of the log, a write is put off for up to so many of them. Most
-# rows are then written once, rather than at each stage.
-BUSY, MAX_PUT_OFF = 2**17, 7
+# While a projection is busy, a write is put off for up to so many intervals. Most rows are then written
+# once, rather than at each stage.
+MAX_PUT_OFF = 7
 # Each batch has a fixed cost, here and in Kafka, so the next is left to grow for this long for each record
 # of the last. A lone process never waits, and under load batches become large.
 CYCLE_PER_RECORD, MAX_CYCLE = 0.00025, 0.03
@@ -236,7 +236,7 @@ class Owner(Generic[K, E, S]):
             for _ in range(1 + MAX_PUT_OFF):
                 before = self._unwritten
                 await asyncio.sleep(FLUSH_INTERVAL)
-                if self._unwritten - before < BUSY:
+                if self._unwritten - before < self._fold.projection.busy:
                     break
             await self._flush(self._partitions.values())
 

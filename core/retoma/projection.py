@@ -28,6 +28,8 @@ class Projection(Protocol[K, E, S]):
 
     # The topic, without its prefix.
     name: str
+    # The bytes of log in one flush interval from which it counts as busy.
+    busy: int
 
     def parse(self, value: bytes) -> E | PartitionClaimed | PartitionReleased:
         """Raises `ValidationError`."""

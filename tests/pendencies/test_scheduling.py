@@ -105,6 +105,27 @@ def test_a_scan_looks_past_the_sends_that_the_table_does_not_know_of_yet():
     assert station.begin_scan(now=0) == usual
 
 
+@pytest.mark.parametrize("change", ["answers", "falls silent", "is blocked", "is taken off the message"])
+def test_a_message_that_waits_for_a_slow_device_goes_once_that_device(change):
+    partition = Partition(0, 1, None, 0, 0, states={})
+    station, clock = Station("gw", partition, 1, PATIENCE), 0
+    first, second = (DeliveryKey("gw", person, "face") for person in ("first", "second"))
+    alone, both = events.created(1), events.created(1, devices=["door", "gate"])
+    station.scanned(False, {first: events.given(alone), second: events.given(both)})
+    assert [send.key for send in station.next_sends(clock)] == [first]
+    assert not list(station.next_sends(clock))
+
+    if change == "answers":
+        station.observe(first, events.ack(1), events.given(alone, events.ack(1)), clock)
+    elif change == "falls silent":
+        clock = PATIENCE
+    elif change == "is blocked":
+        partition.states["gw"] = Gateway(blocked={"door": "device_full"})
+    else:
+        station.observe(second, events.retired(1), events.given(both, events.retired(1)), clock)
+    assert [send.key for send in station.next_sends(clock)] == [second]
+
+
 def test_overdue_removals_are_paced_on_reconnecting_but_keep_no_place_on_a_silent_device():
     back = Gateway(online=True, online_since=events.START.replace(year=2027))
     station = Station("gw", Partition(0, 1, None, 0, 0, states={"gw": back}), 2, PATIENCE)

@@ -37,12 +37,19 @@ class Pace:
             return False
         has_room = False
         for device in devices:
-            line = self._lines[device]
-            if len(line.waiting) < self._window:
-                has_room = True
-            elif line.silent_since is None or now - line.silent_since < self._patience:
+            if self.holds_up(device, now):
                 return False
+            has_room = has_room or len(self._lines[device].waiting) < self._window
         return has_room
+
+    def holds_up(self, device: str, now: float) -> bool:
+        """Whether any message for this device has to wait for it."""
+        line = self._lines[device]
+        is_heard = line.silent_since is None or now - line.silent_since < self._patience
+        return is_heard and len(line.waiting) >= self._window
+
+    def holding_up(self, now: float) -> set[str]:
+        return {device for device in self._lines if self.holds_up(device, now)}
 
     def sent(self, key: DeliveryKey, versions: Iterable[tuple[str, int]], now: float) -> None:
         self._last_sent += 1

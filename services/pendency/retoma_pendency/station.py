@@ -25,7 +25,7 @@ Owned = Partition[Key, AnyPendencyEvent, State]
 ACTIONS: tuple[Action, ...] = ("remove", "enroll")
 NEVER_HEARD = Gateway()
 # Between looks past a long queue.
-SCAN_INTERVAL = 1
+SCAN_INTERVAL = 3
 
 
 class Send(NamedTuple):
@@ -50,6 +50,8 @@ class Station:
         # Sends under way: from the claim until their outcome has been read back.
         self.claims: dict[tuple[DeliveryKey, Action], Claim] = {}
         self._queues: dict[Action, dict[DeliveryKey, Delivery]] = {action: {} for action in ACTIONS}
+        # The device that each queued message last had to wait for. Most of a queue waits, at every look.
+        self._waits_for: dict[Action, dict[DeliveryKey, str | None]] = {action: {} for action in ACTIONS}
         # The log may hold sends that the queues do not, up to this offset.
         self._backlog_end: int | None = partition.next_offset
         self._scanned_at = -math.inf
@@ -77,9 +79,10 @@ class Station:
 
     def observe(self, key: DeliveryKey, event: AnyPendencyEvent, delivery: Delivery, now: float) -> None:
         """Takes an accepted event, and the state that it led to."""
-        for queue in self._queues.values():
+        for action, queue in self._queues.items():
             if key in queue:
                 queue[key] = delivery
+                self._waits_for[action].pop(key, None)
         if isinstance(event, SendClaimed):
             claim = self.claims.get((key, event.action))
             if claim and claim.event.at == event.at:
@@ -119,11 +122,12 @@ class Station:
         """Takes from the queues what the pace allows."""
         gateway = self.state
         for action, queue in self._queues.items():
-            pace = self.paces[action]
+            pace, waits_for = self.paces[action], self._waits_for[action]
+            slow = pace.holding_up(now) - gateway.blocked.keys() if queue else set()
             for key, delivery in list(queue.items()):
-                if (key, action) in self.claims:
+                if waits_for.get(key) in slow or (key, action) in self.claims:
                     continue
-                # Most of a queue has to wait, and one device is enough to tell.
+                waits_for.pop(key, None)
                 if not any(_owed(gateway, delivery, action)):
                     del queue[key]
                 elif pace.allows(_owed(gateway, delivery, action), now):
@@ -134,6 +138,9 @@ class Station:
                     yield Send(
                         key, action, [Attempt(device=d, version=e.version, turn=e.turn) for d, e in owed]
                     )
+                else:
+                    devices = _owed(gateway, delivery, action)
+                    waits_for[key] = next((d for d in devices if pace.holds_up(d, now)), None)
 
     def release_overdue(self, now: float) -> None:
         """Their next try may be far off, and newer removals must not wait for it."""

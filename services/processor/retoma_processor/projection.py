@@ -50,6 +50,7 @@ _NOTIFIED: dict[Status, Any] = {
 
 class Processes:
     name = "processes"
+    busy = 2**17
     evolve = staticmethod(evolve)
 
     def parse(self, value: bytes) -> AnyRecord:
