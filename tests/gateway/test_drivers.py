@@ -188,6 +188,7 @@ async def test_controlid_needs_its_access_group(bench):
     await bench.add(ControlId(groups=(5,)))
     terminal = await bench.add(ControlId(groups=(5,)), "other", access_group=5)
     assert await bench.ask() == "device_error"
+    assert "'group_id': 1" in bench.error.message
     assert await bench.ask(devices=["other"]) == "ok"
     assert held(terminal) == [(NAME, digest(PHOTO), True)]
 

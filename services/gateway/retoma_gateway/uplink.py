@@ -18,7 +18,7 @@ from retoma_schemas.mqtt import Acks, DeviceError, DeviceResult, Status, topic
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 10
 # Terminals that finish within this time of each other share an ack.
-GATHER = 0.1
+GATHER = 0.25
 # Keeps the ack for a gateway's most terminals within the megabyte that Retoma reads.
 MAX_MESSAGE = 200
 

@@ -80,9 +80,11 @@ class ControlId(Driver):
         try:
             await self._call("create_objects", json={"object": table, "values": [row]})
         except TerminalError as error:
-            if error.code != "device_error" or not (existing := await self._find(table, unless)):
+            if error.code != "device_error":
                 raise
-            return existing
+            if existing := await self._find(table, unless):
+                return existing
+            raise TerminalError(error.code, f"Cannot add {unless} to {table}: {error.message}") from None
         return None
 
     async def _find(self, table: str, where: dict[str, int]) -> Any:
