@@ -10,6 +10,7 @@ import pytest
 from retoma_fiscal import danfe
 from retoma_reception import renderer
 from retoma_simulators.sefaz import invoices
+from tests.fiscal.desk import REASON, Invoice
 from tests.fiscal.support import edited, sample
 from tests.harness import ROOT
 from tests.harness.waiting import until
@@ -98,6 +99,15 @@ def test_an_invoice_issued_in_contingency_says_since_when_and_why(own):
     )
 
     assert f"Em contingência desde 04/01/2027 08:30:00: SEFAZ fora do ar. {own}".strip() in page
+
+
+def test_the_files_that_issuing_and_cancelling_publish_give_the_mark(desk):
+    key = desk.finish(Invoice(environment="production")).result["access_key"]
+    desk.finish({"access_key": key, "reason": REASON}, desk.cancel)
+
+    pdf = danfe.render(desk.published(desk.nfe, key), desk.published(desk.cancel, key))
+
+    assert "CANCELADA" in pages(pdf)[0]
 
 
 def test_a_unit_price_is_not_rounded():
