@@ -13,6 +13,7 @@ import msgspec
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition, murmur2
 
 from retoma.errors import SetupError
+from retoma.kafka_access import check_access
 from retoma.log import client_config
 from retoma.settings import load
 from retoma_cli.failures import Unreachable
@@ -106,6 +107,7 @@ def print_events(
     }
     needles = [id.encode(errors="replace") for id in wanted.ids().values()]
     try:
+        check_access(settings)
         with closing(Consumer(config)) as consumer:
             ends = _assign(consumer, names, wanted, since)
             if follow:

@@ -20,7 +20,20 @@ Outgoing = tuple[str, str | bytes | None, bytes | None, int]
 
 
 def client_config(settings: Settings) -> dict[str, Any]:
-    return {
+    security: dict[str, Any] = {
+        "ssl.ca.location": settings.kafka_ca,
+        "ssl.certificate.location": settings.kafka_certificate,
+        "ssl.key.location": settings.kafka_key or settings.kafka_certificate,
+        "security.protocol": "SSL" if settings.kafka_uses_tls else "PLAINTEXT",
+    }
+    if settings.kafka_password:
+        security |= {
+            "security.protocol": f"SASL_{security['security.protocol']}",
+            "sasl.mechanism": settings.kafka_mechanism,
+            "sasl.username": settings.kafka_username,
+            "sasl.password": settings.kafka_password.get_secret_value(),
+        }
+    return {name: str(value) for name, value in security.items() if value} | {
         "bootstrap.servers": settings.kafka,
         "reconnect.backoff.max.ms": 500,
         # librdkafka would repeat each failed connection on stderr; services say it once.

@@ -9,6 +9,7 @@ from confluent_kafka import KafkaError, KafkaException
 
 from retoma import database
 from retoma.errors import SetupError
+from retoma.kafka_access import check_access
 from retoma.settings import Settings
 from retoma.topics import Topics
 
@@ -22,6 +23,7 @@ async def connected(settings: Settings) -> AsyncIterator[tuple[database.Connecti
     try:
         db = await database.connect(settings)
         try:
+            await asyncio.to_thread(check_access, settings)
             yield db, Topics(settings)
         finally:
             await db.close()

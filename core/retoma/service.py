@@ -22,6 +22,7 @@ from starlette.types import ASGIApp
 from retoma import database, logs, web
 from retoma.errors import SetupError
 from retoma.fold import GC_THRESHOLD
+from retoma.kafka_access import check_access
 from retoma.log import Log
 from retoma.migrate import is_migrated
 from retoma.settings import Settings
@@ -196,6 +197,8 @@ class Service:
 
     async def _check_kafka(self) -> None:
         try:
+            if self.kafka.reason:
+                await asyncio.to_thread(check_access, self.settings)
             await self.topics.answers()
             if refusal := self.log.refusal():
                 raise KafkaException(refusal)

@@ -8,6 +8,7 @@ from typing import Any
 from confluent_kafka import KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType
 
+from retoma.kafka_access import check_access
 from retoma.log import client_config
 from retoma.reader import SESSION_TIMEOUT
 from retoma.settings import Settings, load
@@ -36,6 +37,7 @@ async def check(tables: Awaitable[Logs]) -> AsyncIterator[Finding]:
     settings = load(KafkaSettings)
     admin = AdminClient(client_config(settings))
     try:
+        await asyncio.to_thread(check_access, settings)
         cluster = await asyncio.to_thread(admin.list_topics, timeout=TIMEOUT)
         yield ok(f"{settings.kafka} answers, with {counted(len(cluster.brokers), 'broker')}.")
         # The positions are read before the ends of the logs, so a position past an end means a loss.

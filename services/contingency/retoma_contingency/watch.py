@@ -18,6 +18,7 @@ from pydantic import ValidationError
 from retoma.database import UNAVAILABLE
 from retoma.service import Service
 from retoma.set_aside import Unreadable, set_aside
+from retoma.settings import Settings, kafka_tls_context
 from retoma_contingency import verdicts
 from retoma_contingency.outages import WINDOW, Calls
 from retoma_schemas.base import explain
@@ -47,6 +48,7 @@ async def _run(faust: Any, service: Service, folder: str) -> None:
     app = faust.App(
         settings.topic("watch"),
         broker=[f"kafka://{address.strip()}" for address in settings.kafka.split(",")],
+        broker_credentials=_credentials(faust, settings),
         datadir=folder,
         web_enabled=False,
         topic_allow_declare=False,
@@ -91,6 +93,18 @@ async def _run(faust: Any, service: Service, folder: str) -> None:
     finally:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(app.stop(), 3)
+
+
+def _credentials(faust: Any, settings: Settings) -> Any:
+    tls = kafka_tls_context(settings) if settings.kafka_uses_tls else None
+    if not settings.kafka_password:
+        return tls
+    return faust.SASLCredentials(
+        username=settings.kafka_username,
+        password=settings.kafka_password.get_secret_value(),
+        mechanism=settings.kafka_mechanism,
+        ssl_context=tls,
+    )
 
 
 def _recent(table: Any) -> dict[str, Calls]:
