@@ -9,8 +9,10 @@ setup:
 demo: setup
 	@$(BIN)/python -m retoma_cli.demo
 
-test: setup
-	$(BIN)/pytest
+# Each worker has its own servers, and takes whole files, since a file's tests may share a deployment.
+test:
+	@scripts/setup.sh --for-tests
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check

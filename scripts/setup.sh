@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing: system packages, the virtual environment .venv, and Kafka's jars.
+# With --for-tests, also the programs that only some tests use.
 # PYTHON names the interpreter to use; otherwise it is the first of 3.11 or newer.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -69,6 +70,14 @@ if [ "$(uname -m)" != x86_64 ]; then
     missing+=("$debian_python-dev")
 fi
 [ ${#missing[@]} = 0 ] || install_packages "${missing[@]}"
+if [ "${1:-}" = --for-tests ]; then
+  optional=()
+  has kcat || optional+=(kcat)
+  # Ubuntu's package of this name installs a snap.
+  has chromium || ! grep -qs '^ID=debian' /etc/os-release || optional+=(chromium)
+  [ ${#optional[@]} = 0 ] || (install_packages "${optional[@]}") ||
+    echo "Could not install ${optional[*]}, which some tests need." >&2
+fi
 find_python || fail "Retoma needs Python 3.11 or newer. Install one, then run: make PYTHON=/path/to/python"
 
 # A virtual environment holds absolute paths, so one that was moved or copied is made anew.

@@ -10,6 +10,15 @@ from tests.harness import Deployment
 OPEN_DEPLOYMENTS = pytest.StashKey[list]()
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--servers",
+        choices=("auto", "containers", "local"),
+        default="auto",
+        help="Where the shared servers run. By default, in containers if a Docker engine answers.",
+    )
+
+
 def pytest_configure(config):
     config.stash[OPEN_DEPLOYMENTS] = []
 
@@ -26,9 +35,12 @@ def pytest_runtest_makereport(item):
 
 
 @contextmanager
-def running_servers(path, brokers=1):
+def running_servers(path, brokers=1, prepare=None):
+    """`prepare(servers, folder)` may change their files before they start."""
     with closing(DataFolder(path)) as folder, closing(Servers(folder, brokers)) as servers:
         try:
+            if prepare:
+                prepare(servers, folder)
             servers.start()
             yield servers
         finally:
@@ -42,8 +54,22 @@ def running_servers(path, brokers=1):
 
 
 @pytest.fixture(scope="session")
-def servers(tmp_path_factory):
-    """Kafka, PostgreSQL and Mosquitto, shared by all tests. Leave them running."""
+def servers(request):
+    """Kafka, PostgreSQL and Mosquitto, shared by all tests of one pytest worker. Leave them running."""
+    # Slow to import, and most runs of a few tests need no server.
+    from tests.harness.containers import engine_answers, running_containers
+
+    choice = request.config.getoption("--servers")
+    if choice == "containers" or (choice == "auto" and engine_answers()):
+        with running_containers() as containers:
+            yield containers
+    else:
+        yield request.getfixturevalue("local_servers")
+
+
+@pytest.fixture(scope="session")
+def local_servers(tmp_path_factory):
+    """For a test that needs their processes or files. Without Docker, these are `servers`."""
     with running_servers(tmp_path_factory.mktemp("servers")) as servers:
         yield servers
 

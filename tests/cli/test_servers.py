@@ -51,8 +51,8 @@ def test_mosquitto_wants_its_password(servers):
     assert not mqtt_accepts(servers)
 
 
-def test_postgres_and_mosquitto_never_run_as_root(servers):
-    for server in (servers.postgres, servers.mosquitto):
+def test_postgres_and_mosquitto_never_run_as_root(local_servers):
+    for server in (local_servers.postgres, local_servers.mosquitto):
         user = psutil.Process(server.pid).uids().effective
         assert user != 0
         assert os.geteuid() in (0, user)

@@ -76,7 +76,7 @@ class Deployment:
         """Runs one more copy of a service. A reception takes `self.url` if no running one has it."""
         taken = any(child.running and child.url == self.url for child in self.children)
         port = self._reception_port if name == "reception" and not taken else self.free_port()
-        return self._adopt(service(name, port, self._log(name), self._environment(env), ROOT), wait)
+        return self.adopt(service(name, port, self._log(name), self._environment(env), ROOT), wait)
 
     def start_all(self, *names, env=None):
         """Starts the services in parallel, and returns them once all are ready."""
@@ -87,7 +87,7 @@ class Deployment:
     def spawn(self, name, command, port, env=None, wait=True):
         """Runs another program, such as a simulator, that serves /healthz on `port`."""
         child = HttpChild(name, command, self._log(name), self._environment(env), port, cwd=ROOT)
-        return self._adopt(child, wait)
+        return self.adopt(child, wait)
 
     def run_cli(self, *arguments, env=None, cwd=ROOT):
         return run_cli(*arguments, env=self.env | as_text(env), cwd=cwd)
@@ -147,7 +147,8 @@ class Deployment:
             child.kill()
         self._ports.release()
 
-    def _adopt(self, child, wait):
+    def adopt(self, child, wait):
+        """Starts a child that is to end with the deployment."""
         self.children.append(child)
         child.start()
         if wait:

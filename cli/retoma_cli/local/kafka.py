@@ -67,7 +67,8 @@ class Kafka(Child):
         controllers = {n: f"{LOOPBACK}:{folder.port(f'kafka-{n}-controller')}" for n in range(1, nodes + 1)}
         replicas = min(nodes, 3)
         self._home.mkdir(exist_ok=True)
-        (self._home / "server.properties").write_text(
+        self.properties = self._home / "server.properties"
+        self.properties.write_text(
             PROPERTIES.format(
                 node=node,
                 address=self.address,

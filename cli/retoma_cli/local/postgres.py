@@ -55,7 +55,7 @@ class Postgres(Child):
 
     def start(self) -> None:
         if not (self._home / "data").exists():
-            self._initialise()
+            self.initialise()
         super().start()
 
     def is_ready(self) -> bool:
@@ -67,19 +67,8 @@ class Postgres(Child):
         return self.running and len(lines) > 7 and lines[0] == str(self.pid) and lines[7].strip() == "ready"
 
     def create_database(self, name: str) -> None:
-        """One that exists is left as it is."""
-
-        async def create() -> None:
-            connection = await asyncpg.connect(self.url("postgres"))
-            try:
-                if not await connection.fetchval("select true from pg_database where datname = $1", name):
-                    statement = "select format('create database %I', $1::text)"
-                    await connection.execute(await connection.fetchval(statement, name))
-            finally:
-                await connection.close()
-
         try:
-            asyncio.run(create())
+            create_database(self.url("postgres"), name)
         except asyncpg.PostgresError as error:
             raise self.failure(f"did not give us a database: {error}") from None
 
@@ -94,7 +83,7 @@ class Postgres(Child):
         installed.sort(key=lambda path: (path.parent.name == wanted, float(path.parent.name)), reverse=True)
         return find_program("initdb", "postgresql", installed).parent
 
-    def _initialise(self) -> None:
+    def initialise(self) -> None:
         # Made under another name, so that an interrupted first start leaves no half-made cluster.
         draft, password = self._home / "draft", self._home / "password"
         shutil.rmtree(draft, ignore_errors=True)
@@ -112,3 +101,18 @@ class Postgres(Child):
         Child("initdb", command, self.log, **self._how).run()
         password.unlink()
         draft.rename(self._home / "data")
+
+
+def create_database(url: str, name: str) -> None:
+    """One that exists is left as it is."""
+
+    async def create() -> None:
+        connection = await asyncpg.connect(url)
+        try:
+            if not await connection.fetchval("select true from pg_database where datname = $1", name):
+                statement = "select format('create database %I', $1::text)"
+                await connection.execute(await connection.fetchval(statement, name))
+        finally:
+            await connection.close()
+
+    asyncio.run(create())
