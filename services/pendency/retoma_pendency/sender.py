@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from datetime import timedelta
 
@@ -22,7 +22,7 @@ from retoma_pendency.settings import PendencySettings
 from retoma_pendency.station import ACTIONS, Claim, Station
 from retoma_schemas.base import now
 from retoma_schemas.mqtt import Command, Person, topic
-from retoma_schemas.pendencies import Ack, Attempt, PendencySent, Result, SendClaimed
+from retoma_schemas.pendencies import Ack, Action, Attempt, PendencySent, Result, SendClaimed
 
 SQL = queries("retoma_pendency", "pendency.sql")
 # One query fetches this many templates, and so many such lots may be in memory. Removals have as many
@@ -36,6 +36,7 @@ BYTES = Counter("retoma_command_bytes", "Their payloads")
 logger = structlog.get_logger()
 TOO_LARGE = failure("message_too_large")
 Outcome = PendencySent | Ack
+Waiting = tuple[Station, SendClaimed, asyncio.Future[list[Outcome]]]
 
 
 def is_from_gateway(ack: Ack) -> bool:
@@ -50,6 +51,8 @@ class Sender:
         self._expiry = timedelta(seconds=settings.pendency_expiry)
         self._interval = settings.pendency_interval
         self._places = {action: asyncio.Semaphore(LOTS_AT_ONCE) for action in ACTIONS}
+        # A lot is filled from all gateways: slow terminals make room for one message at a time.
+        self._waiting = {action: deque[Waiting]() for action in ACTIONS}
         # The gateways whose last command the broker turned down.
         self._forbidden = set[str]()
 
@@ -57,8 +60,10 @@ class Sender:
         """The claims are for one action. Gives the targets that each message went to."""
         await self._journal.record(station.partition, *(claim.event for claim in claims))
         accepted = [claim.event for claim in claims if claim.accepted]
-        lots = [self._publish_lot(station, accepted[at : at + LOT]) for at in range(0, len(accepted), LOT)]
-        outcomes = [outcome for lot in await asyncio.gather(*lots) for outcome in lot]
+        action, results = claims[0].event.action, [asyncio.Future[list[Outcome]]() for _ in accepted]
+        self._waiting[action] += ((station, *each) for each in zip(accepted, results, strict=True))
+        await asyncio.gather(*(self._publish_lot(action) for _ in accepted[::LOT]))
+        outcomes = [outcome for result in results for outcome in await result]
         await self._journal.record(station.partition, *outcomes)
         sent = defaultdict[DeliveryKey, list[Attempt]](list)
         for outcome in outcomes:
@@ -69,15 +74,19 @@ class Sender:
             await asyncio.sleep(self._interval if station.id in self._forbidden else COOL_DOWN)
         return sent
 
-    async def _publish_lot(self, station: Station, claims: Sequence[SendClaimed]) -> list[Outcome]:
-        asked = [(*delivery_of(claim), claim.action) for claim in claims]
-        async with self._places[claims[0].action]:
+    async def _publish_lot(self, action: Action) -> None:
+        async with self._places[action]:
+            waiting = self._waiting[action]
+            if not (lot := [waiting.popleft() for _ in range(min(LOT, len(waiting)))]):
+                return
+            asked = [(*delivery_of(claim), action) for _, claim, _ in lot]
             rows = await persevere(lambda: self._db.fetchmany(SQL["wanted"], asked))
             sends = [
                 self._publish(station, claim, row, _still_wanted(claim, row))
-                for claim, row in zip(claims, rows, strict=True)
+                for (station, claim, _), row in zip(lot, rows, strict=True)
             ]
-            return [outcome for outcomes in await asyncio.gather(*sends) for outcome in outcomes]
+            for (*_, result), outcomes in zip(lot, await asyncio.gather(*sends), strict=True):
+                result.set_result(outcomes)
 
     async def _publish(
         self, station: Station, claim: SendClaimed, wanted: Record, targets: list[Attempt]
