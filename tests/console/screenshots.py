@@ -90,7 +90,7 @@ def add_past(office):
         slot, is_outage = now - timedelta(minutes=60 - minute), 34 <= minute < 42
         completed += int(
             chance.uniform(0.85, 1.15)
-            * (4 if is_outage else 52 if 42 <= minute < 45 else 18 + 5 * math.sin(minute / 6))
+            * (4 if is_outage else 52 if 42 <= minute < 45 else 19.5 + 5 * math.sin(minute / 6))
         )
         rejected += minute == 20
         waiting = (

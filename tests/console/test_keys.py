@@ -55,6 +55,13 @@ def test_revoking_a_key_ends_its_console_sessions(office):
     office.until(lambda: client.get("/console").headers.get("location") == "/console/sign-in")
 
 
+def test_a_session_ends_when_its_time_is_up(office):
+    client, _ = office.signed_in()
+    newest = "select max(expires_at) from console_sessions"
+    office.sql(f"update console_sessions set expires_at = now() where expires_at = ({newest})")
+    assert client.get("/console").status_code == 303
+
+
 class Table:
     def __init__(self, secret):
         self.rows, self.reads = [{"name": "erp", "sha256": keys.digest(secret), "roles": ["submit"]}], 0

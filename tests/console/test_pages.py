@@ -1,10 +1,12 @@
 """What the console's server guarantees, whatever the browser."""
 
+import contextlib
 import uuid
 
+import httpx
 import pytest
 
-from tests.console.office import token_in, unique
+from tests.console.office import Office, token_in, unique
 
 PAGES = ("", "/processes", "/people", "/pendencies", "/devices", "/activity", "/set-aside", "/search")
 MARKUP = "<b x='1' y=\"2\">100%(n)s {{7*7}}"
@@ -116,3 +118,17 @@ def test_users_text_stays_text(office, session):
 def test_a_wrong_address_gets_a_page_that_says_so(session, path, status):
     reply = session[0].get(f"/console{path}")
     assert (reply.status_code, reply.headers["content-type"]) == (status, "text/html; charset=utf-8")
+
+
+def test_without_its_tables_reception_admits_no_named_key_and_the_console_says_why(deploy):
+    office = Office(deploy(migrate=False))
+    office.start("reception", wait=False)
+    with office.client("retoma_any") as client:
+
+        def answers():
+            with contextlib.suppress(httpx.TransportError):
+                return client.get("/v1/stats")
+
+        assert office.until(answers).status_code == 503
+        page = client.get("/console", headers={"Cookie": "retoma_session=RETOMA_API_KEY.any"})
+    assert (page.status_code, "PostgreSQL is not available" in page.text) == (503, True)

@@ -64,9 +64,7 @@ def test_a_history_becomes_attempts_under_their_steps():
     declared = [
         {"name": name, "completed": name == "sign", "result": None} for name in ("sign", "send", "store")
     ]
-    steps = timeline.arrange(
-        {"state": "processing", "step": "send", "ended_at": None}, declared, events, at(10)
-    )
+    steps = timeline.arrange({"state": "processing", "step": "send"}, declared, events, at(10))
     assert [(step.state, step.seconds) for step in steps] == [
         ("completed", 1),
         ("processing", 8),

@@ -51,7 +51,6 @@ class Sampler:
 
     async def store(self) -> NoReturn:
         while True:
-            await asyncio.sleep(self._interval - time.time() % self._interval)
             slot = slot_of(time.time() - self._interval / 2, self._interval)
             calls = sorted((*key, *counts) for key, counts in self._calls.items())
             for key in [key for key in self._calls if not slot - OPEN < key[0] < slot + OPEN]:
@@ -63,3 +62,4 @@ class Sampler:
                 await db.execute(SQL["store_counts"], slot, *(totals[status] for status in SAMPLED))
                 await db.executemany(SQL["store_calls"], calls)
                 await db.execute(SQL["prune"], slot - KEPT)
+            await asyncio.sleep(self._interval - time.time() % self._interval)

@@ -108,12 +108,11 @@ class Formats:
         amount = seconds / size
         return f"{self.number(amount if amount < 10 else int(amount))} {unit}"
 
-    def relative(self, at: str) -> str:
-        # Babel would write "in 1 second" for anything less.
-        ahead = int(-self.age(at)) or -1
-        return dates.format_timedelta(
-            ahead, threshold=1, add_direction=True, format="short", locale=self.language
-        )
+    def distance(self, at: str) -> str:
+        """From now, in either direction and in whole units."""
+        seconds = max(abs(self.age(at)), 1)
+        size, unit = next((size, unit) for size, unit in _UNITS if seconds >= size)
+        return f"{self.number(seconds // size)} {unit}"
 
     def _local(self, at: str) -> datetime:
         return datetime.fromisoformat(at).astimezone(self.zone)

@@ -45,7 +45,8 @@ async def show_process(visit: SignedIn, process_id: str, until: Count | None = N
     details = await api.get(f"{path}/details")
     skipped = max(min(until or details["revision"], details["revision"]) - EVENTS, 0)
     events = (await api.get(f"{path}/events", cursor=skipped, limit=EVENTS))["items"]
-    end = events[-1]["at"] if until and events else now().isoformat()
+    is_running = process["status"] == Status.PROCESSING and not until
+    end = events[-1]["at"] if events and not is_running else now().isoformat()
     types = (await api.get("/process-types"))["items"] if details["files"] else []
     try:
         document = bytes((await api.call("GET", f"{path}/document", {})).body)

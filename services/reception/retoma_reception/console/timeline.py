@@ -53,9 +53,9 @@ def arrange(
     process: Mapping[str, Any],
     declared: Sequence[Mapping[str, Any]],
     events: Sequence[Mapping[str, Any]],
-    now: str,
+    end: str,
 ) -> list[Step]:
-    """`events` may be any stretch of the history. A process that never started has one nameless step."""
+    """`events` is any stretch of the history, up to `end`. A process not yet started has a nameless step."""
     steps = [Step(step["name"], _state(step, process), step["result"]) for step in declared]
     steps = steps or [Step("", process["state"])]
     places = {step.name: place for place, step in enumerate(steps)}
@@ -80,7 +80,7 @@ def arrange(
             attempt.kind, attempt.event = OUTCOMES[kind], event
         if kind == "SubProcessCompleted" and event["status"] == Status.PROCESSING and steps[place + 1 :]:
             running = begin(steps[place + 1], event, 1)
-    _measure(steps, events[0]["at"] if events else now, process["ended_at"] or now)
+    _measure(steps, events[0]["at"] if events else end, end)
     return steps
 
 
