@@ -15,7 +15,8 @@ from retoma_simulators.gateway.photos import photo
 
 
 def unique(prefix):
-    return f"{prefix}-{secrets.token_hex(4)}"
+    """Ends in a letter, so that a search for a door by its number never meets it."""
+    return f"{prefix}-{secrets.token_hex(4)}x"
 
 
 class Office:

@@ -36,6 +36,7 @@ def test_what_no_processor_has_seen_is_found_and_is_the_oldest_waiting(deploy):
     assert office.call("GET", "/processes/oldest-waiting") == {"process": None}
     first, second = (office.submit(labels={"number": 7}) for _ in range(2))
     assert found(office, q="7", status="waiting") == [second, first]
+    assert found(office, q=first) == [first]
     assert office.call("GET", "/processes/oldest-waiting")["process"]["id"] == first
     assert "waiting for a processor" in office.signed_in()[0].get(f"/console/processes/{first}").text
 
@@ -116,6 +117,19 @@ def test_cancelling_all_skips_those_past_their_point_of_no_return(office):
     assert reply == {"requested": 1, "skipped": 1}
     office.reaches(early, "cancelled")
     office.reaches(late, "parked")
+
+
+def test_a_label_that_is_commoner_than_the_status_finds_the_same(office):
+    labels = {"issuer": unique("issuer")}
+    wanted, other = (
+        office.submit("rejected", reject="no", labels=labels),
+        office.submit("rejected", reject="no"),
+    )
+    for _ in range(office.call("GET", "/stats")["processes"]["rejected"]):
+        office.submit(labels=labels)
+    assert found(office, q=labels["issuer"], status="rejected") == [wanted]
+    assert found(office, q=labels["issuer"], status="rejected", cursor=wanted) == []
+    assert found(office, q=other, status="rejected") == [other]
 
 
 @pytest.mark.parametrize("body", [None, {}, {"q": ""}, {"type": None}, {"state": "parked"}, {"status": True}])

@@ -61,11 +61,10 @@ async def find(db: Connection | Pool, ids: Sequence[str | uuid.UUID]) -> list[Pr
 async def matching(
     db: Connection, wanted: ProcessFilter, before: uuid.UUID, limit: int, among: Iterable[Status] = Status
 ) -> list[Record]:
-    """The `id` and `size` of each, newest first. The caller holds a transaction."""
+    """The `id` and `size` of each, newest first."""
     statuses = [status for status in among if wanted.status in (None, status)]
     if wanted.q is None:
         return await db.fetch(SQL["list"], statuses, wanted.type, before, limit)
-    await db.execute(SQL["plan_each_time"])
     return await db.fetch(SQL["search"], statuses, wanted.type, before, limit, wanted.q, as_id(wanted.q))
 
 

@@ -58,12 +58,10 @@ from (
 order by id desc
 limit $4
 
--- name: plan_each_time
--- A label may name one process or a million, and so may a status: the search starts from the rarer.
-set local plan_cache_mode = force_custom_plan
-
 -- name: search
 -- Hops through the names that have this value, and through the types, so that each lookup has an index.
+-- A label may name one process or a million, and so may a status. The search starts from the rarer, and each
+-- `limit 1` keeps the planner from joining the whole of both.
 with recursive names as (
     select min(name) as name from labels where value = $5
     union all
@@ -73,24 +71,43 @@ with recursive names as (
     union all
     select (select min(type) from documents where idempotency_key is not null and type > types.type)
     from types where type is not null
-), unique_hits as (
-    select $6::uuid as id
-    union all
-    select id from types join documents using (type) where idempotency_key = $5
+), kinds as (
+    select status, type, sum(n)::bigint as n from process_counts
+    where n > 0 and status = any($1::smallint[]) and type = coalesce($2::text, type)
+    group by status, type
+), rarer as (
+    select case when n > 50000 then false else exists (select from labels where value = $5 offset n) end as is_status
+    from (select coalesce(sum(n), 0)::bigint as n from kinds) as total
 ), wanted as not materialized (
-    select id, size from processes
-    where status = any($1::smallint[]) and ($2::text is null or type = $2) and id < $3
-    union all
-    select id, 0 from intake where 1 = any($1) and ($2 is null or type = $2) and id < $3
+    select id, size from (
+        select id, size, status, type from processes union all select id, 0, 1::smallint, type from intake
+    ) as known
+    -- Written so that no index but the primary key can serve it.
+    where status + 0 = any($1) and type || '' = coalesce($2, type)
 )
-select wanted.* from unique_hits, lateral (select * from wanted where id = unique_hits.id limit 1) as wanted
+select hit.*
+from (select $6::uuid as id union all select id from types join documents using (type) where idempotency_key = $5) as named,
+lateral (select * from wanted where id = named.id limit 1) as hit
+where hit.id < $3
 union
-select labelled.* from names, lateral (
-    select wanted.* from labels join wanted on id = process_id
+select newest.* from names, lateral (
+    select hit.* from labels, lateral (select * from wanted where id = process_id limit 1) as hit
     where value = $5 and name = names.name and process_id < $3
     order by process_id desc
     limit $4
-) as labelled
+) as newest
+where not (select is_status from rarer)
+union
+select id, size
+from (
+    select id, size from kinds, lateral (
+        select id, size from processes where status = kinds.status and type = kinds.type and id < $3 offset 0
+    ) as each_kind
+    union all
+    select id, 0 from intake where 1 = any($1) and type = coalesce($2, type) and id < $3
+) as few,
+lateral (select from labels where process_id = few.id and value || '' = $5 limit 1) as labelled
+where (select is_status from rarer)
 order by id desc
 limit $4
 

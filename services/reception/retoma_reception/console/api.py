@@ -21,7 +21,7 @@ class Api:
     key: Key
 
     async def get(self, path: str, **query: Any) -> Any:
-        return from_json((await self.call("GET", path, query)).body)
+        return from_json(bytes((await self.call("GET", path, query)).body))
 
     async def every(self, path: str, **query: Any) -> list[Any]:
         """The items of all pages."""
@@ -35,7 +35,7 @@ class Api:
     async def change(self, method: str, path: str, body: Any = None) -> Any:
         """Bytes are sent as they are."""
         content = body if isinstance(body, bytes) else b"" if body is None else to_json(body)
-        return from_json((await self.call(method, path, {}, content)).body)
+        return from_json(bytes((await self.call(method, path, {}, content)).body))
 
     async def call(self, method: str, path: str, query: dict[str, Any], body: bytes = b"") -> Response:
         """Raises the API's problem, if it answers with one."""
