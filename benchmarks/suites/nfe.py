@@ -27,7 +27,8 @@ async def run(lab: Lab) -> None:
     sefaz = await retoma.start_simulator("sefaz", "--data", data, "--port", port)
     await retoma.start_services("reception", "processor")
 
-    numbers = range(1, count + count // 5 + 2)
+    # As many again come first, so that Kafka's compiler and the TLS handshakes are not what is measured.
+    numbers = range(1, 2 * count + 1)
     documents = [invoices.invoice(number) for number in numbers]
     measured, warm_up = documents[:count], documents[count:]
     await _issue(retoma, warm_up)

@@ -1,7 +1,8 @@
 """Gets invoices authorized, each at most once: one alone, or the several of a lot."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
@@ -91,23 +92,29 @@ class Authorizer:
 
     async def _send_fresh(self, fresh: Sequence[tuple[Signed, Claim | None]]) -> None:
         repeats = {draft.key for draft, claim in fresh if claim}
-        try:
-            routes = await self._routes(fresh)
-        except RetryLater as pause:
-            self._verdicts |= {draft.key: later(pause) for draft, _ in fresh}
-            return
-        for route, drafts in routes.items():
-            if await self._is_ready(route, drafts):
-                pairs = zip(drafts, await self._drafts.signed(self._ctx, drafts, route), strict=True)
-                await self._send([Sending(draft, signed, draft.key in repeats) for draft, signed in pairs])
+        with self._or_wait([draft for draft, _ in fresh]):
+            # Calls that hang at home must not hold up those for SVC. After the queue, choose again.
+            home = fresh[0][0].route
+            async with self._sefaz.line(await self._sefaz.open_svc(self._ctx, home) or home):
+                for route, drafts in (await self._routes(fresh)).items():
+                    with self._or_wait(drafts):
+                        await self._sefaz.ready(self._ctx, AUTHORIZATION, route)
+                        pairs = zip(drafts, await self._drafts.signed(self._ctx, drafts, route), strict=True)
+                        await self._send([Sending(draft, it, draft.key in repeats) for draft, it in pairs])
 
-    async def _is_ready(self, route: Route, drafts: Sequence[Signed]) -> bool:
+    async def _resend(self, draft: Signed, held: Signed) -> None:
+        """Alone, even if it came in a lot: a lot that is refused whole says nothing of each invoice."""
+        with self._or_wait([draft]):
+            async with self._sefaz.line(held.route):
+                await self._sefaz.ready(self._ctx, AUTHORIZATION, held.route)
+                await self._send([Sending(draft, held, is_counted=True, is_resend=True)])
+
+    @contextmanager
+    def _or_wait(self, drafts: Sequence[Signed]) -> Iterator[None]:
         try:
-            await self._sefaz.ready(self._ctx, AUTHORIZATION, route)
+            yield
         except RetryLater as pause:
             self._verdicts |= {draft.key: later(pause) for draft in drafts}
-            return False
-        return True
 
     async def _send(self, sendings: Sequence[Sending]) -> None:
         now = self._now()
@@ -180,9 +187,8 @@ class Authorizer:
             current = await CLAIMS.get(self._ctx, claims.name(held.environment, held.key))
             if not current or current.signed != held:
                 await self.advance([draft], ask=False)
-            # Alone, even if it came in a lot: a lot that is refused whole says nothing of each invoice.
-            elif await self._is_ready(held.route, [draft]):
-                await self._send([Sending(draft, held, is_counted=True, is_resend=True)])
+            else:
+                await self._resend(draft, held)
 
     async def _by_receipt(self, claim: Claim) -> Verdict | None:
         held, receipt, sent_at, settings = claim.signed, claim.receipt, claim.sends[-1], self._settings

@@ -75,7 +75,7 @@ class Https:
         """Keeps connections alive, apart for each host and certificate."""
         if not self._open or self._open.closed:
             self._open = aiohttp.ClientSession(
-                # The processor already bounds the calls to each destination.
+                # Callers bound their calls. A queue here would count towards the time-out.
                 connector=aiohttp.TCPConnector(limit=0),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 timeout=aiohttp.ClientTimeout(total=self._timeout, connect=self._timeout / 2),

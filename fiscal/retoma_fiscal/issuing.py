@@ -10,7 +10,7 @@ from retoma_fiscal.authorizing import Authorizer
 from retoma_fiscal.claims import CLAIMS
 from retoma_fiscal.drafts import Drafts
 from retoma_fiscal.messages import Signed
-from retoma_fiscal.outcomes import outcome, step_timeout
+from retoma_fiscal.outcomes import outcome, step_limits
 from retoma_fiscal.replies import Protocol
 from retoma_fiscal.sefaz import Sefaz
 from retoma_fiscal.verdicts import IN_DOUBT, Meaning, Verdict
@@ -24,7 +24,7 @@ class Sent:
 
 
 def define(sefaz: Sefaz) -> Process:
-    settings, timeout = sefaz.settings, step_timeout(sefaz.settings)
+    settings, limits = sefaz.settings, step_limits(sefaz.settings)
     nfe = Process(
         storing.NFE,
         parse=partial(invoice.read, settings=settings),
@@ -49,7 +49,7 @@ def define(sefaz: Sefaz) -> Process:
             return verdict.protocol
         raise outcome(verdict, ctx, settings)
 
-    @nfe.step(timeout=timeout)
+    @nfe.step(**limits)
     async def sign(ctx: Context) -> Signed:
         (draft,) = await drafts.make(ctx)
         # Whatever stands in the way already is met here, where the process can still be cancelled.
@@ -57,12 +57,12 @@ def define(sefaz: Sefaz) -> Process:
             granted(verdict, ctx)
         return draft
 
-    @nfe.step(destination=authority, timeout=timeout, cancellable=False)
+    @nfe.step(destination=authority, cancellable=False, **limits)
     async def send(ctx: Context) -> Sent:
         verdict = await advance(ctx, ask=False)
         return Sent(None if verdict.meaning in IN_DOUBT else granted(verdict, ctx), verdict.reason)
 
-    @nfe.step(destination=authority, timeout=timeout, cancellable=False)
+    @nfe.step(destination=authority, cancellable=False, **limits)
     async def query(ctx: Context) -> Protocol | None:
         """None if `send` brought the authorization."""
         return None if ctx.result(send).protocol else granted(await advance(ctx, ask=True), ctx)

@@ -9,7 +9,7 @@ from retoma_fiscal import invoice, storing
 from retoma_fiscal.authorizing import Authorizer
 from retoma_fiscal.drafts import Drafts
 from retoma_fiscal.messages import Signed
-from retoma_fiscal.outcomes import outcome, step_timeout
+from retoma_fiscal.outcomes import outcome, step_limits
 from retoma_fiscal.sefaz import Sefaz
 from retoma_fiscal.verdicts import IN_DOUBT, Meaning, Verdict
 
@@ -18,7 +18,7 @@ Entries = dict[str, dict[str, Any]]
 
 
 def define(sefaz: Sefaz) -> Process:
-    settings, timeout = sefaz.settings, step_timeout(sefaz.settings)
+    settings, limits = sefaz.settings, step_limits(sefaz.settings)
     lot = Process(
         "nfe-lot",
         parse=partial(invoice.read_lot, settings=settings),
@@ -51,7 +51,7 @@ def define(sefaz: Sefaz) -> Process:
         outcomes = [outcome(verdict, ctx, settings) for verdict in waiting]
         return min(outcomes, key=lambda each: each.after if isinstance(each, RetryLater) else -1)
 
-    @lot.step(timeout=timeout)
+    @lot.step(**limits)
     async def sign(ctx: Context) -> list[Signed]:
         made = await drafts.make(ctx)
         await Authorizer(ctx, sefaz, drafts).preview(made)
@@ -61,13 +61,13 @@ def define(sefaz: Sefaz) -> Process:
                     await ctx.label(name, value)
         return made
 
-    @lot.step(destination=authority, timeout=timeout, cancellable=False)
+    @lot.step(destination=authority, cancellable=False, **limits)
     async def send(ctx: Context) -> None:
         waiting = await advance(ctx, ask=False)
         if waiting and not any(verdict.meaning in IN_DOUBT for verdict in waiting):
             raise soonest(waiting, ctx)
 
-    @lot.step(destination=authority, timeout=timeout, cancellable=False)
+    @lot.step(destination=authority, cancellable=False, **limits)
     async def query(ctx: Context) -> None:
         if waiting := await advance(ctx, ask=True):
             raise soonest(waiting, ctx)

@@ -1,5 +1,7 @@
 """What a process does about a verdict that is not success."""
 
+from typing import TypedDict
+
 from retoma import Context, Park, Reject, RetryLater
 from retoma_fiscal.settings import Settings
 from retoma_fiscal.verdicts import Meaning, Verdict
@@ -9,9 +11,14 @@ class NoVerdict(Exception):
     """SEFAZ is down. The step fails, so that the outage watch hears of it and the back-off applies."""
 
 
-def step_timeout(settings: Settings) -> float:
-    """Time for a step's calls one after another, so that a call times out before its step does."""
-    return 4 * settings.timeout + 30
+class Limits(TypedDict):
+    timeout: float
+    max_backoff: float
+
+
+def step_limits(settings: Settings) -> Limits:
+    # Time for a step's calls one after another, so that a call times out before its step does.
+    return Limits(timeout=4 * settings.timeout + 30, max_backoff=settings.max_backoff)
 
 
 def outcome(verdict: Verdict, ctx: Context, settings: Settings) -> Exception:

@@ -11,7 +11,7 @@ from retoma_fiscal import access_key, claims, endpoints, events, messages, stori
 from retoma_fiscal.claims import CLAIMS, Claim
 from retoma_fiscal.endpoints import EVENT, Route
 from retoma_fiscal.events import CANCELLATION, CORRECTION, MAX_LETTERS, Cancellation, Event, Letter, Register
-from retoma_fiscal.outcomes import outcome, step_timeout
+from retoma_fiscal.outcomes import outcome, step_limits
 from retoma_fiscal.records import Records
 from retoma_fiscal.replies import Registration, Reply
 from retoma_fiscal.sefaz import Budget, Sefaz
@@ -27,13 +27,17 @@ CPF_SERIES = range(910, 970)
 def define_cancellation(sefaz: Sefaz) -> Process:
     async def plan(ctx: Context, asked: Cancellation) -> Event:
         claim, route, keys = await _invoice(ctx, sefaz.settings, asked)
-        protocol = (
-            claim.protocol.number if claim and claim.protocol else await ask_protocol(ctx, route, keys[0])
-        )
+        known = claim and claim.protocol
+        protocol = known.number if known else await ask_protocol(ctx, claim, route, keys[0])
         return Event(CANCELLATION, route, keys, messages.moment(ctx.now()), asked.reason, protocol=protocol)
 
-    async def ask_protocol(ctx: Context, route: Route, key: str) -> str:
+    async def ask_protocol(ctx: Context, claim: Claim | None, route: Route, key: str) -> str:
         answer = await sefaz.query(ctx, route, key)
+        if claim and claim.signed.xml:
+            # Its process was closed before it learnt the outcome. A cancelled invoice must be kept too.
+            found = verdicts.of_query(claim.signed, answer)
+            if found.meaning is Meaning.DONE and found.protocol:
+                await storing.keep_authorized(ctx, claim.signed, found.protocol)
         protocol = verdicts.own_protocol(key, answer) if isinstance(answer, Reply) else None
         if protocol and protocol.number and protocol.cstat in (*verdicts.AUTHORIZED, *verdicts.CANCELLED):
             return protocol.number
@@ -58,7 +62,7 @@ def define_correction(sefaz: Sefaz) -> Process:
 def _define(
     name: str, sefaz: Sefaz, model: type[Asked], plan: Callable[[Context, Asked], Awaitable[Event]]
 ) -> Process:
-    settings, timeout = sefaz.settings, step_timeout(sefaz.settings)
+    settings, limits = sefaz.settings, step_limits(sefaz.settings)
 
     def allowed(asked: Asked) -> Asked:
         if reason := settings.why_off(asked.environment, _issuer(settings, asked.access_key)):
@@ -71,7 +75,7 @@ def _define(
         labels=lambda asked: storing.labels(asked.access_key, _issuer(settings, asked.access_key)),
     )
 
-    @process.step(timeout=timeout)
+    @process.step(**limits)
     async def prepare(ctx: Context) -> Event:
         event = await plan(ctx, model.model_validate_json(ctx.document.decode("utf-8-sig")))
         if isinstance(await _owed(ctx, event), int):
@@ -81,7 +85,7 @@ def _define(
     def authority(ctx: Context) -> str:
         return ctx.result(prepare).route.destination
 
-    @process.step(destination=authority, timeout=timeout, cancellable=False)
+    @process.step(destination=authority, cancellable=False, **limits)
     async def send(ctx: Context) -> str:
         verdict = await _send(ctx, sefaz, ctx.result(prepare))
         # An earlier attempt may have been registered just before its worker died. SEFAZ can then reject
@@ -91,7 +95,7 @@ def _define(
             return verdict.reason
         raise outcome(verdict, ctx, settings)
 
-    @process.step(destination=authority, timeout=timeout, cancellable=False)
+    @process.step(destination=authority, cancellable=False, **limits)
     async def query(ctx: Context) -> Registration:
         event = ctx.result(prepare)
         if isinstance(await _owed(ctx, event), int):

@@ -1,7 +1,9 @@
 """Every call to SEFAZ passes here, so that all keep to the same pauses and budgets."""
 
 import asyncio
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -33,6 +35,7 @@ class Budget(NamedTuple):
 class Sefaz:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self._lines = defaultdict[Route, asyncio.Semaphore](lambda: asyncio.Semaphore(settings.connections))
 
     @cached_property
     def client(self) -> "Client":
@@ -50,6 +53,25 @@ class Sefaz:
         signed, _ = await asyncio.to_thread(self.client.sign, xml, await self.credential(route))
         return signed
 
+    @asynccontextmanager
+    async def line(self, route: Route) -> AsyncIterator[None]:
+        """Waits for a free connection, or raises `RetryLater`.
+
+        A burst would otherwise pay a TLS handshake for each invoice. And what is checked or claimed inside
+        is current, so those that queue hear of a block or an outage before they are sent into it.
+        """
+        lines = self._lines[route]
+        try:
+            async with asyncio.timeout(self.settings.timeout if lines.locked() else None):
+                await lines.acquire()
+        except TimeoutError:
+            reason = f"All connections of issuer {route.issuer} to SEFAZ {route.authority} are busy."
+            raise RetryLater(self.settings.turn_wait, reason) from None
+        try:
+            yield
+        finally:
+            lines.release()
+
     async def ready(self, ctx: Context, service: Service, route: Route) -> None:
         """Raises `RetryLater` while the issuer, its use of the service, or the authority is paused."""
         await ctx.shared.wait_out(_issuer_pause(route, await self.credential(route)), _block(service, route))
@@ -64,10 +86,12 @@ class Sefaz:
         self, ctx: Context, service: Service, route: Route, payload: str, budget: Budget
     ) -> Answer:
         try:
-            await self.ready(ctx, service, route)
+            # The status is asked by a caller that holds a line already.
+            async with nullcontext() if service is STATUS else self.line(route):
+                await self.ready(ctx, service, route)
+                return await self.post(ctx, service, route, payload, [budget])
         except RetryLater as pause:
             return later(pause)
-        return await self.post(ctx, service, route, payload, [budget])
 
     async def query(self, ctx: Context, route: Route, key: str) -> Answer:
         budget = Budget(key, self.settings.key_queries)

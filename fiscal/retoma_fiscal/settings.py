@@ -52,9 +52,12 @@ class Settings(BaseSettings):
     # Takes every call, whatever the table and `endpoints` say. It may hold "{authority}" and "{environment}".
     sefaz_url: HttpsUrl | None = None
 
+    # Calls that one processor has under way for one issuer at one authority.
+    connections: Calls = 32
     timeout: Seconds = 30
     query_wait: Seconds = 15
     max_query_wait: Seconds = 900
+    max_backoff: Seconds = 300
     receipt_wait: Seconds = 15
     turn_wait: Seconds = 1
     halt_wait: Seconds = 180

@@ -11,7 +11,7 @@ from retoma_fiscal.claims import CLAIMS, Claim
 from retoma_fiscal.endpoints import CODES, VOIDING, Route
 from retoma_fiscal.fields import Cnpj, Justification, Request
 from retoma_fiscal.messages import BRASILIA, TP_AMB, Signed
-from retoma_fiscal.outcomes import outcome, step_timeout
+from retoma_fiscal.outcomes import outcome, step_limits
 from retoma_fiscal.sefaz import Budget, Sefaz
 from retoma_fiscal.settings import Environment, State
 from retoma_fiscal.verdicts import Meaning
@@ -39,7 +39,7 @@ class Voiding(Request):
 
 
 def define(sefaz: Sefaz) -> Process:
-    settings, timeout = sefaz.settings, step_timeout(sefaz.settings)
+    settings, limits = sefaz.settings, step_limits(sefaz.settings)
 
     def allowed(voiding: Voiding) -> Voiding:
         if reason := settings.why_off(voiding.environment, voiding.issuer):
@@ -56,12 +56,12 @@ def define(sefaz: Sefaz) -> Process:
         voiding = _asked(ctx)
         return endpoints.home(settings, voiding.issuer, voiding.environment, voiding.state)
 
-    @void.step(timeout=timeout)
+    @void.step(**limits)
     async def prepare(ctx: Context) -> None:
         await _refuse_used(ctx, _asked(ctx))
         await sefaz.ready(ctx, VOIDING, route(ctx))
 
-    @void.step(destination=lambda ctx: route(ctx).destination, timeout=timeout, cancellable=False)
+    @void.step(destination=lambda ctx: route(ctx).destination, cancellable=False, **limits)
     async def send(ctx: Context) -> dict[str, Any]:
         """SEFAZ has no query for a voiding. It answers a repeat with 563, which is success."""
         voiding = _asked(ctx)

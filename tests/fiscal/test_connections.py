@@ -123,3 +123,16 @@ def test_the_address_of_the_earlier_simulator_still_works(desk, sefaz):
     desk.configure(sefaz_url=f"https://127.0.0.1:{sefaz.port}/")
 
     desk.assert_authorized_once(desk.finish(Invoice()).result)
+
+
+def test_a_denial_is_kept_apart_from_authorized_invoices(desk, server):
+    invoice = Invoice()
+    denial = (
+        f"<infProt><chNFe>{invoice.key}</chNFe><nProt>135270000000001</nProt><cStat>302</cStat></infProt>"
+    )
+    url, _ = server(body=f"<retEnviNFe><cStat>104</cStat><protNFe>{denial}</protNFe></retEnviNFe>".encode())
+    desk.configure(sefaz_url=url)
+
+    assert "used up" in desk.finish(invoice).error
+    assert denial.encode() in desk.published(desk.nfe, f"{invoice.key}-denied")
+    assert desk.published(desk.nfe, invoice.key) is None

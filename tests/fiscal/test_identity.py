@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.fiscal.desk import Invoice, waits_for
+from tests.fiscal.desk import REASON, Invoice, waits_for
+from tests.fiscal.support import verified
 
 HOUR = 3600
 
@@ -208,3 +209,11 @@ def test_a_denial_uses_up_the_number(desk, sefaz):
 
     assert [(run.state, "used up" in run.error) for run in runs] == [("rejected", True)] * 2
     assert len(sefaz.calls(invoice.key)) == 1
+
+
+def test_after_a_close_a_cancellation_finds_the_authorization_and_keeps_both_files(desk, sefaz):
+    invoice = Invoice()
+    parked_in_doubt(desk, sefaz, invoice, "drop_reply")
+
+    assert desk.finish({"access_key": invoice.key, "reason": REASON}, desk.cancel).result["cstat"] == 135
+    assert verified(desk.published(desk.nfe, invoice.key))["cStat"] == "100"

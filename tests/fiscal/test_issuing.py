@@ -11,12 +11,18 @@ from tests.fiscal.desk import REASON, Invoice, lot_of
 from tests.fiscal.support import edited, numbers, sample, verified
 from tests.harness import until
 
+CONNECTIONS = 2
 SHORT_WAITS = {f"RETOMA_FISCAL_{name}_WAIT": 0.1 for name in ("QUERY", "MAX_QUERY", "RECEIPT", "TURN")}
 
 
 @pytest.fixture(scope="module")
 def retoma(deploy_for_module, simulator):
-    env = {"RETOMA_APP": "retoma_fiscal", **simulator.env, **SHORT_WAITS}
+    env = {
+        "RETOMA_APP": "retoma_fiscal",
+        "RETOMA_FISCAL_CONNECTIONS": CONNECTIONS,
+        **simulator.env,
+        **SHORT_WAITS,
+    }
     return deploy_for_module("reception", "processor", "contingency", env=env)
 
 
@@ -98,6 +104,21 @@ def test_an_invoice_submitted_many_times_at_once_is_sent_once(retoma, sefaz, num
     for process in processes:
         assert_authorized_once(retoma, sefaz, key, process)
     assert sefaz.calls(key) == [("authorization", 100)]
+
+
+def test_a_burst_that_meets_a_block_goes_no_further_than_its_connections(retoma, sefaz):
+    burst = [Invoice(issuer=invoices.ISSUERS["MG"]) for _ in range(20)]
+    sefaz.fail("authorization", "cstat", cstat=656)
+    with ThreadPoolExecutor(len(burst)) as pool:
+        ids = list(pool.map(lambda invoice: submit(retoma, invoice.xml), burst))
+
+    until(
+        lambda: all(
+            "656" in (retoma.http.get(f"/v1/processes/{each}").json()["reason"] or "") for each in ids
+        )
+    )
+
+    assert 1 <= sum(len(sefaz.calls(invoice.key)) for invoice in burst) <= CONNECTIONS
 
 
 def test_an_invoice_is_found_by_its_key_and_its_number(retoma, number, key):

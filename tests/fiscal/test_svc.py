@@ -5,6 +5,7 @@ import random
 import pytest
 from lxml import etree
 
+from retoma_fiscal import endpoints
 from retoma_simulators.sefaz import pki
 from tests.fiscal.desk import REASON, Invoice, lot_of, waits_for
 from tests.fiscal.support import edited
@@ -227,3 +228,15 @@ def test_no_mix_of_faults_crashes_twins_and_rivals_authorizes_a_number_twice(des
         assert all(result == results[0] for result in results)
         winner = next(run.document for run in of_number if run.state == "completed")
         assert all(run.state == ("completed" if run.document == winner else "parked") for run in of_number)
+
+
+def test_an_invoice_whose_authority_refuses_connections_moves(desk, sefaz, monkeypatch):
+    simulated, closed = endpoints.url, f"https://127.0.0.1:{sefaz.ports.choose()}"
+    monkeypatch.setattr(
+        endpoints,
+        "url",
+        lambda settings, route, service: simulated(settings, route, service) if route.is_svc else closed,
+    )
+    sefaz.svc("SP")
+
+    assert desk.finish(Invoice()).result["authority"] == "SVC-AN"

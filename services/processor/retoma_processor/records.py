@@ -10,8 +10,11 @@ from retoma.shared import Edit
 
 SQL = queries("retoma_processor", "records.sql")
 MAX_NAMES = 500
-# A round has a fixed cost, so the next is left to grow for this long for each name of the last.
-CYCLE_PER_NAME, MAX_CYCLE = 0.001, 0.01
+
+
+def cycle(served: int) -> float:
+    """A round has a fixed cost, so after a busy one the next is left to grow for a moment."""
+    return min((served - 1) * 0.001, 0.01)
 
 
 @dataclass(slots=True)
@@ -44,7 +47,6 @@ class PostgresRecords:
     async def _serve(self) -> None:
         while self._asked:
             group = {name: self._asked.pop(name) for name in list(islice(self._asked, MAX_NAMES))}
-            cycle = min((len(group) - 1) * CYCLE_PER_NAME, MAX_CYCLE)
             try:
                 await self._round(group)
             except Exception as error:
@@ -52,7 +54,7 @@ class PostgresRecords:
                     for request in requests:
                         request.outcome = error
                     _answer(requests)
-            await asyncio.sleep(cycle)
+            await asyncio.sleep(cycle(len(group)))
 
     async def _round(self, group: dict[str, list[Request]]) -> None:
         rows = await self._db.fetch(SQL["read"], list(group))

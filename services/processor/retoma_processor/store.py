@@ -6,6 +6,7 @@ from retoma.database import Pool, queries
 from retoma.enrolment import Enrolment, Standing
 from retoma.shared import Shared
 from retoma.standings import standings
+from retoma_processor.publishing import Publisher
 from retoma_processor.records import PostgresRecords
 from retoma_schemas.base import now
 
@@ -24,11 +25,12 @@ class Store:
     def __init__(self, db: Pool) -> None:
         self._db = db
         self.shared = Shared(PostgresRecords(db))
+        self._publisher = Publisher(db)
 
     async def publish(
         self, process_type: str, name: str, media_type: str, body: bytes, replace: bool
     ) -> None:
-        await self._db.execute(SQL["publish"], process_type, name, media_type, body, replace)
+        await self._publisher.publish(process_type, name, media_type, body, replace)
 
     async def published(self, process_type: str, name: str) -> bytes | None:
         body: bytes | None = await self._db.fetchval(SQL["published"], process_type, name)

@@ -11,7 +11,15 @@ from retoma_simulators.sefaz import invoices, pki
 from tests.fiscal.scenario.checker import Evidence
 
 # These shrink with the hour. The numbers of calls, ours and SEFAZ's, stay as they are.
-WAITS = "budget_window", "block_wait", "halt_wait", "query_wait", "max_query_wait", "settle_time"
+WAITS = (
+    "budget_window",
+    "block_wait",
+    "halt_wait",
+    "query_wait",
+    "max_query_wait",
+    "settle_time",
+    "max_backoff",
+)
 PATIENCE = 240
 
 
