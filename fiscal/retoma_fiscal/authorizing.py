@@ -105,6 +105,10 @@ class Authorizer:
     async def _resend(self, draft: Signed, held: Signed) -> None:
         """Alone, even if it came in a lot: a lot that is refused whole says nothing of each invoice."""
         with self._or_wait([draft]):
+            # A closed SVC would refuse it, and each refusal that is lost would renew the doubt.
+            if held.route.is_svc and not await self._sefaz.is_up(self._ctx, held.route):
+                reason = f"{held.authority} has closed, and a send to it may still be in its queue."
+                raise RetryLater(self._settings.max_query_wait, reason)
             async with self._sefaz.line(held.route):
                 await self._sefaz.ready(self._ctx, AUTHORIZATION, held.route)
                 await self._send([Sending(draft, held, is_counted=True, is_resend=True)])

@@ -130,8 +130,11 @@ class Sefaz:
         if not (await self._status(ctx, route, known)).is_down:
             return None
         other = endpoints.svc(self.settings, route)
-        known = await HEALTH.get(ctx, health.name(other)) or Health()
-        return other if (await self._status(ctx, other, known)).cstat == verdicts.UP else None
+        return other if await self.is_up(ctx, other) else None
+
+    async def is_up(self, ctx: Context, route: Route) -> bool:
+        known = await HEALTH.get(ctx, health.name(route)) or Health()
+        return (await self._status(ctx, route, known)).cstat == verdicts.UP
 
     def _may_use_svc(self, route: Route) -> bool:
         issuer = self.settings.issuer(route.issuer)

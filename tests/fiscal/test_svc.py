@@ -240,3 +240,22 @@ def test_an_invoice_whose_authority_refuses_connections_moves(desk, sefaz, monke
     sefaz.svc("SP")
 
     assert desk.finish(Invoice()).result["authority"] == "SVC-AN"
+
+
+def test_one_that_was_lost_on_its_way_to_svc_goes_home_an_hour_after_svc_closed(desk, sefaz):
+    outage(sefaz)
+    desk.finish(Invoice())
+    sefaz.fail("authorization", "drop_request", calls=1, authority="SVC-AN")
+    sefaz.fail("query", "down", authority="SVC-AN")
+    invoice = Invoice()
+    run = desk.start(invoice)
+    desk.skip(200)
+    sefaz.recover()
+    sefaz.svc("SP", 114)
+    sefaz.fail("authorization", "drop_reply", authority="SVC-AN")
+
+    desk.skip(3300)
+    assert (run.state, sefaz.calls(invoice.key)) == ("waiting", [])
+    desk.skip(1300)
+
+    assert run.result["access_key"] == invoice.key
