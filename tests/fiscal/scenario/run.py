@@ -63,9 +63,10 @@ def play(plan, retoma, sefaz):
             outage.append(sefaz.control.post("/failures", json=order).raise_for_status().headers["Location"])
 
     def come_back():
+        retoma.until(lambda: "SVC-AN" in places(sefaz.control.get("/ledger").json()), PATIENCE, 1)
         time.sleep(plan.outage)
-        for order in outage:
-            sefaz.control.delete(order).raise_for_status()
+        while outage:
+            sefaz.control.delete(outage.pop()).raise_for_status()
         sefaz.svc("SP", 114)
 
     kills = [((at + 0.5) / plan.kills, kill) for at in range(plan.kills)]
@@ -76,8 +77,8 @@ def play(plan, retoma, sefaz):
             part = load[done : (done := int(share * len(load)))]
             list(pool.map(submit, part))
             if strike:
-                # A processor that has only just started has nothing to lose yet.
-                retoma.until(lambda: sefaz.summary()["authorized"])
+                # However slow the machine, a strike finds some of the work done and some under way.
+                retoma.until(lambda: outage or sefaz.summary()["authorized"] > len(ids) / 2, PATIENCE, 0.2)
                 strike()
         deadline = time.monotonic() + PATIENCE + plan.hour
         while _unfinished(retoma) and time.monotonic() < deadline:
@@ -96,12 +97,13 @@ def play(plan, retoma, sefaz):
         )
 
 
+def places(ledger):
+    return Counter(each["authority"] for entry in ledger.values() for each in entry["authorizations"])
+
+
 def report(evidence):
     calls = [call for entry in evidence.ledger.values() for call in entry["calls"]]
     ends = Counter(process["state"] for each in evidence.processes.values() for process in each)
-    places = Counter(
-        each["authority"] for entry in evidence.ledger.values() for each in entry["authorizations"]
-    )
     lost = sum(
         call["service"] == "authorization" and call["failure"] == "drop_reply" and call["cstat"] == 100
         for call in calls
@@ -112,7 +114,7 @@ def report(evidence):
     return "\n".join(
         [
             f"{len(evidence.processes)} invoices in {evidence.seconds:.0f} s. Processes: {dict(ends)}",
-            f"Authorizations: {dict(places)}; their replies lost: {lost}",
+            f"Authorizations: {dict(places(evidence.ledger))}; their replies lost: {lost}",
             f"Calls: {dict(Counter(call['service'] for call in calls))}; most queries for one key: {queries}",
             f"Answers: {dict(Counter(call['cstat'] for call in calls))}",
             f"Attempts cut short by a kill: {evidence.events['ProcessInterrupted']}",

@@ -6,7 +6,7 @@ from copy import deepcopy
 import pytest
 
 from tests.fiscal.scenario.checker import check
-from tests.fiscal.scenario.run import Plan, play
+from tests.fiscal.scenario.run import Plan, places, play
 from tests.fiscal.support import Simulator, edited
 
 
@@ -21,7 +21,8 @@ def test_each_invoice_is_authorized_once_and_no_block_is_earned(evidence):
     failures = {call["failure"] for entry in evidence.ledger.values() for call in entry["calls"]}
 
     assert check(evidence) == []
-    assert (len(evidence.processes), "drop_reply" in failures) == (90, True)
+    assert (len(evidence.processes), failures >= {"drop_reply", "down"}) == (90, True)
+    assert places(evidence.ledger).keys() == {"SP", "MG", "PR", "SVC-AN"}
 
 
 def at_svc_too(evidence, key):
