@@ -15,7 +15,7 @@ from retoma_fiscal.sefaz import Sefaz
 
 # Characters of signed invoices that stay in memory between `sign` and `send`.
 MAX_KEPT = 8 * 2**20
-# Up to this size, reading and signing take about 3 ms. A thread would add half as much again.
+# Up to this size, reading and signing take a few milliseconds, which is not worth a thread.
 SMALL = 16_000
 
 Result = TypeVar("Result")
