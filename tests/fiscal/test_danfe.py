@@ -103,7 +103,8 @@ def test_an_invoice_issued_in_contingency_says_since_when_and_why(own):
 
 def test_the_files_that_issuing_and_cancelling_publish_give_the_mark(desk):
     key = desk.finish(Invoice(environment="production")).result["access_key"]
-    desk.finish({"access_key": key, "reason": REASON}, desk.cancel)
+    request = {"access_key": key, "reason": REASON, "environment": "production"}
+    assert desk.finish(request, desk.cancel).state == "completed"
 
     pdf = danfe.render(desk.published(desk.nfe, key), desk.published(desk.cancel, key))
 
