@@ -144,10 +144,10 @@ class Stack:
 
 
 def _forget_outside_settings() -> None:
-    """Nothing inherited may lead to a real tax authority, or hide a setting of ours."""
+    """Nothing inherited may lead to a real tax authority, bring a Kafka login, or hide our settings."""
     for name in list(os.environ):
         # Settings are read whatever their case.
         if name.upper().startswith("RETOMA_"):
             value = os.environ.pop(name)
-            if not name.upper().startswith("RETOMA_FISCAL"):
+            if not name.upper().startswith(("RETOMA_FISCAL", "RETOMA_KAFKA_")):
                 os.environ[name.upper()] = value
