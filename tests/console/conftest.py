@@ -1,4 +1,3 @@
-import shutil
 from contextlib import closing
 
 import pytest
@@ -7,6 +6,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.conftest import deployments
 from tests.console.office import Office
 from tests.fiscal.support import Simulator
+from tests.harness import program
 
 # Without these, Chromium calls its maker's servers.
 QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
@@ -28,9 +28,7 @@ def office(deploy_for_package, sefaz):
 
 
 def launch(playwright):
-    chromium = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if not chromium:
-        pytest.fail("The browser tests need Chromium on PATH: apt-get install chromium")
+    chromium = program("chromium", "chromium-browser", "google-chrome")
     return playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", *QUIET])
 
 

@@ -50,6 +50,16 @@ def test_what_no_processor_has_seen_is_found_and_is_the_oldest_waiting(deploy):
     assert series[:13] == [None, 30, *[None] * 8, 0, 5, 2]
 
 
+def test_the_oldest_waiting_process_is_the_last_in_their_list(office):
+    office.submit("waiting", wait="later")
+
+    def agree():
+        oldest = office.call("GET", "/processes/oldest-waiting")["process"]
+        return oldest["id"] == found(office, status="waiting", limit=1000)[-1]
+
+    office.until(agree)
+
+
 def test_a_signal_wakes_its_process_and_counts_once(office):
     process = office.submit("waiting", approval=True)
     view, path = office.call("GET", f"/processes/{process}"), f"/v1/processes/{process}/signals"

@@ -34,19 +34,21 @@ group by type, status
 
 -- name: list
 -- The newest few of each status and type, merged: one index serves every filter, at any size.
+-- Asked for `status = ... order by id`, the planner may walk the primary key in search of a rare status.
 select id, size
 from (
-    select newest.*
+    select newest.id, newest.size
     from (
         select distinct status, type from process_counts
         where n > 0 and status = any($1::smallint[]) and type = coalesce($2::text, type)
     ) as kind,
     lateral (
-        select id, size from processes
-        where status = kind.status and type = kind.type and id < $3
-        order by id desc
+        select id, size, status, type from processes
+        where (status, type, id) < (kind.status, kind.type, $3)
+        order by status desc, type desc, id desc
         limit $4
     ) as newest
+    where (newest.status, newest.type) = (kind.status, kind.type)
     union all
     (
         select id, 0 from intake
@@ -76,7 +78,7 @@ with recursive names as (
     where n > 0 and status = any($1::smallint[]) and type = coalesce($2::text, type)
     group by status, type
 ), rarer as (
-    select case when n > 50000 then false else exists (select from labels where value = $5 offset n) end as is_status
+    select case when n > 20000 then false else exists (select from labels where value = $5 offset n) end as is_status
     from (select coalesce(sum(n), 0)::bigint as n from kinds) as total
 ), wanted as not materialized (
     select id, size from (
@@ -101,8 +103,9 @@ union
 select id, size
 from (
     select id, size from kinds, lateral (
-        select id, size from processes where status = kinds.status and type = kinds.type and id < $3 offset 0
+        select id, size from processes where status = kinds.status and type = kinds.type offset 0
     ) as each_kind
+    where id < $3
     union all
     select id, 0 from intake where 1 = any($1) and type = coalesce($2, type) and id < $3
 ) as few,
@@ -114,7 +117,10 @@ limit $4
 -- name: oldest_waiting
 select oldest.id
 from (select distinct type from process_counts where status = 1 and n > 0) as kind,
-lateral (select id from processes where status = 1 and type = kind.type order by id limit 1) as oldest
+lateral (
+    select id, status from processes where (status, type) >= (1::smallint, kind.type) order by status, type, id limit 1
+) as oldest
+where oldest.status = 1
 union all
 (select id from intake order by id limit 1)
 order by id
