@@ -3,6 +3,8 @@
 import httpx
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, NewPartitions
 
+from retoma_schemas.base import now
+from retoma_schemas.processes import RetryRequested
 from tests.harness.deployment import run_cli
 from tests.processes.site import SERVICES, Site, holding
 
@@ -119,11 +121,13 @@ def test_a_stray_claim_with_a_huge_epoch_does_not_lock_the_owners_out(deploy):
 
 def test_a_claim_held_up_by_postgresql_does_not_make_its_step_stale(deploy):
     site = Site(deploy, RETOMA_STALE_AFTER=4, RETOMA_PARTITIONS=1)
+    ended = site.reaches(site.submit(), "completed")["id"]
     process = site.submit(first=["hold:one"], second=["hold:two"])
-    site.begun("first")
+    site.begun("first", process_id=process)
     blocked_loads = "select from pg_stat_activity where wait_event_type = 'Lock' and query like 'select *%'"
     with holding(site, "lock table processes"):
-        site.submit()
+        # It has left memory, so an event about it needs a load.
+        site.produce("processes", ended, RetryRequested(at=now(), process_id=ended).encode())
         site.until(lambda: site.sql(blocked_loads))
         site.open("one")
         site.until(lambda: site.sql(f"{blocked_loads} and now() - query_start > '5 s'"))
