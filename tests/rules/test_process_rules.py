@@ -1,5 +1,6 @@
 """Given these events, when that one comes, then the process is so."""
 
+import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -200,3 +201,14 @@ def test_only_a_parked_process_can_be_closed_even_past_its_point_of_no_return():
 def test_a_paced_retry_is_left_to_the_contingency_job():
     state = given(created, started(), failed(retry_at=None), retry.model_copy(update={"paced": True}))
     assert (state.status, state.due_at) == (Status.WAITING, AT)
+
+
+def test_a_signal_that_the_log_has_after_the_time_out_is_late_whatever_its_senders_clock_says():
+    timed_out = (created, started(), awaited(), resumed(3).model_copy(update={"at": LATER}))
+    assert given(*timed_out, signal()).signals["approved"].at == LATER
+    assert given(created, started(), awaited(), signal()).signals["approved"].at == AT
+
+
+def test_a_signal_is_refused_if_its_row_could_not_be_read_back():
+    assert refuses(given(created), signal(payload=json.loads("[" * 199 + "1" + "]" * 199)))
+    assert given(created, signal(payload=json.loads("[" * 198 + "1" + "]" * 198))).signals

@@ -6,6 +6,8 @@ from datetime import datetime, timedelta
 from operator import attrgetter
 from typing import Any, NamedTuple, assert_never
 
+from pydantic_core import from_json, to_json
+
 from retoma import enrolment
 from retoma.status import ENDED, Status
 from retoma_schemas.processes import (
@@ -99,8 +101,8 @@ def evolve(state: ProcessState | None, event: AnyProcessEvent, owner: str | None
         return state
     after = ProcessState(*values_of(state))
     after.revision += 1
-    after.updated_at = event.at
     _apply(after, event, owner)
+    after.updated_at = event.at
     return after
 
 
@@ -164,11 +166,21 @@ def _accepts(state: ProcessState, event: AnyProcessEvent, owner: str | None) -> 
                 event.name not in state.signals
                 and len(state.signals) < MAX_SIGNALS
                 and not event.name.startswith(enrolment.PREFIX)
+                and _fits_a_row(event.payload)
             )
         case ProcessCreated():
             return False
         case _:
             assert_never(event)
+
+
+def _fits_a_row(payload: Any) -> bool:
+    """A row nests it one level deeper than its event does, and must parse again."""
+    try:
+        from_json(to_json([[payload]]))
+    except ValueError:
+        return False
+    return True
 
 
 def _apply(state: ProcessState, event: AnyProcessEvent, owner: str | None) -> None:
@@ -195,7 +207,9 @@ def _apply(state: ProcessState, event: AnyProcessEvent, owner: str | None) -> No
             _stop(state, Status.WAITING, None if event.name in state.signals else event.until)
             state.awaiting = event.name if state.due_at else None
         case SignalSent():
-            state.signals = {**state.signals, event.name: Signal(event.at, event.payload)}
+            # Never earlier than what the log has before it: a step may have acted on its time-out by now.
+            at = max(event.at, state.updated_at)
+            state.signals = {**state.signals, event.name: Signal(at, event.payload)}
             if state.awaiting == event.name:
                 _stop(state, Status.WAITING)
         case CloseRequested():
