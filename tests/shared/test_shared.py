@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from retoma import Park, RetryLater
 from retoma.database import open_pool
+from retoma.outcomes import AwaitSignal
 from retoma.shared import MAX_VALUE, MemoryRecords, Shared
 from retoma_processor.records import PostgresRecords
 
@@ -159,3 +160,23 @@ def test_no_window_ever_holds_more_than_its_calls(calls, spread, gaps):
     times = asyncio.run(granted(Clock()))
 
     assert all(later - first >= 60 for first, later in zip(times, times[calls:], strict=False))
+
+
+@pytest.mark.parametrize("fault", [SystemExit(1), AwaitSignal("approved", Clock.time)])
+def test_whatever_a_change_raises_reaches_its_own_step_alone(fault):
+    class Table:
+        async def fetch(self, *_):
+            return []
+
+    def change(_):
+        raise fault
+
+    async def update(shared):
+        with pytest.raises(type(fault)):
+            await shared.update("one", change)
+
+    async def both():
+        shared = Shared(PostgresRecords(Table()))
+        assert await asyncio.wait_for(asyncio.gather(update(shared), shared.get("other")), 30) == [None, None]
+
+    asyncio.run(both())

@@ -82,7 +82,8 @@ def _apply(requests: list[Request], value: bytes | None) -> bytes | None:
             if request.edit and not request.answer.cancelled():
                 value = request.edit(value)
             request.outcome = value
-        except Exception as error:
+        except BaseException as error:
+            # Even SystemExit is for the step that asked, and not for the task that serves them all.
             request.outcome = error
     return value
 
