@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Collection, Coroutine, Mapping, Sequence
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from asyncpg import Record
 from confluent_kafka import KafkaException, Message, TopicPartition
@@ -49,6 +49,17 @@ def jobs(service: Service, process_types: Collection[str]) -> list[Coroutine[Any
     # With no limit on the backlog, which one dead address would use up for all.
     intake = Intake(service, sys.maxsize)
     return [intake.commit(), Relay(service, webhooks, intake).run()]
+
+
+class Outgoing(NamedTuple):
+    key: str
+    document: bytes
+    labels: Sequence[tuple[str, str]]
+
+    def submission(self) -> Submission:
+        submission = Submission.of(WEBHOOK, self.key, self.document)
+        submission.labels = self.labels
+        return submission
 
 
 class TimedReader(Reader):
@@ -129,33 +140,34 @@ class Relay:
         return names
 
     async def _relay(self, records: Sequence[tuple[Message, list[str]]]) -> None:
-        submissions, unreadable = [], []
+        deliveries, unreadable = [], []
         for record, names in records:
             try:
-                submissions += self._deliveries(record, names)
+                deliveries += self._deliveries(record, names)
             except ValueError as error:
                 reason = explain(error) if isinstance(error, ValidationError) else str(error)
                 place = f"{record.partition()}/{record.offset()}"
                 unreadable.append(Unreadable(record.topic() or "", place, reason, record.value() or b""))
         if unreadable:
             await persevere(lambda: set_aside(self._service.db, "kafka", unreadable))
-        while submissions:
-            with contextlib.suppress(Problem, TimeoutError):
+        while deliveries:
+            # New ids for each try: the last may still be queued, and a commit takes an id only once.
+            submissions = [delivery.submission() for delivery in deliveries]
+            with contextlib.suppress(Problem):
                 await self._intake.store(submissions)
                 return
             await asyncio.sleep(0.25)
 
-    def _deliveries(self, record: Message, names: Sequence[str]) -> list[Submission]:
+    def _deliveries(self, record: Message, names: Sequence[str]) -> list[Outgoing]:
         value, made = record.value() or b"", []
         heading = Heading.model_validate_json(value)
         for name in names:
             if self._webhooks[name].wants(heading):
                 document = document_of(name, heading, value)
-                submission = Submission.of(WEBHOOK, f"{name}:{heading.message_id}", document)
-                submission.labels = [
+                labels = [
                     ("webhook", name),
                     ("webhook_id", heading.message_id),
                     checked_label("about", (record.key() or b"").decode(errors="replace")),
                 ]
-                made.append(submission)
+                made.append(Outgoing(f"{name}:{heading.message_id}", document, labels))
         return made
