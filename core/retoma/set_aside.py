@@ -13,6 +13,9 @@ SQL = queries("retoma", "sql/set_aside.sql")
 MAX_PAYLOAD = 16 * 1024
 MAX_KEPT = 10_000
 SET_ASIDE = Counter("retoma_set_aside", "Records and messages that could not be read", ["transport"])
+# A series that first appears at 1 shows no increase, so the first record would raise no alert.
+for _transport in ("kafka", "mqtt"):
+    SET_ASIDE.labels(_transport)
 
 
 class Unreadable(NamedTuple):
@@ -24,6 +27,7 @@ class Unreadable(NamedTuple):
 
 async def set_aside(db: Connection | Pool, transport: str, items: Sequence[Unreadable]) -> None:
     rows = [(as_text(i.source), i.place, as_text(i.reason), i.payload[:MAX_PAYLOAD]) for i in items]
-    await db.execute(SQL["add"], *zip(*rows, strict=True), MAX_KEPT)
-    SET_ASIDE.labels(transport).inc(len(rows))
-    structlog.get_logger().warning("set aside", count=len(rows), source=rows[0][0], place=rows[0][1])
+    # A record that is read again is not news.
+    if added := await db.fetchval(SQL["add"], *zip(*rows, strict=True), MAX_KEPT):
+        SET_ASIDE.labels(transport).inc(added)
+        structlog.get_logger().warning("set aside", count=added, source=rows[0][0], place=rows[0][1])

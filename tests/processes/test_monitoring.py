@@ -1,3 +1,4 @@
+import asyncio
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -7,8 +8,11 @@ import httpx
 import pytest
 import yaml
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from prometheus_client import REGISTRY
 from prometheus_client.parser import text_string_to_metric_families
 
+from retoma.database import open_pool
+from retoma.set_aside import Unreadable, set_aside
 from tests.harness import ROOT
 from tests.processes.site import SERVICES, Site
 
@@ -105,6 +109,21 @@ def test_projection_lag_counts_what_the_table_lacks(site):
     site.until(lambda: lag() >= 20)
     site.services["pendency"].start()
     site.until(lambda: lag() == 0)
+
+
+def test_a_record_that_is_set_aside_raises_its_counter_from_zero_and_only_once(deploy):
+    def counted(transport):
+        return REGISTRY.get_sample_value("retoma_set_aside_total", {"transport": transport})
+
+    async def read_twice(settings):
+        async with await open_pool(settings) as db:
+            for _ in range(2):
+                await set_aside(db, "kafka", [Unreadable("notifications", "0/7", "not JSON", b"x")])
+
+    before = counted("kafka")
+    assert None not in (before, counted("mqtt"))
+    asyncio.run(read_twice(deploy().settings))
+    assert counted("kafka") == before + 1
 
 
 def test_alerts_and_the_manual_name_only_metrics_that_a_service_has(site):

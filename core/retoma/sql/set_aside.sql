@@ -5,8 +5,10 @@ with added as (
     select * from unnest($1::text[], $2::text[], $3::text[], $4::bytea[])
     on conflict do nothing
     returning id
+), trimmed as (
+    delete from set_aside where id <= (select max(id) from added) - $5::int
 )
-delete from set_aside where id <= (select max(id) from added) - $5::int
+select count(*) from added
 
 -- name: list
 select id, source, place, reason, payload, at from set_aside where id < $1 order by id desc limit $2
