@@ -25,7 +25,7 @@ from retoma_schemas.base import Event
 TIMEOUT = 5
 BATCH = 1000
 # Left out of a line for people, which has them in its columns or has no use for them.
-UNSHOWN = frozenset({"type", "schema_version", "at", "process_id", "encoding", "worker", "traceparent"})
+UNSHOWN = frozenset({"type", "schema_version", "at", "process_id", "encoding", "worker", "trace"})
 
 # A topic's full name, and a partition.
 Place = tuple[str, int]

@@ -3,6 +3,7 @@
 import pytest
 
 from retoma.log import MAX_BATCH
+from retoma_cli import checkup
 from retoma_cli.checkup import kafka, mosquitto_conf, mqtt, postgres
 from retoma_cli.local.child import Child
 from retoma_cli.local.mosquitto import CONFIGURATION
@@ -129,6 +130,14 @@ def test_mosquittos_files(tmp_path, line, expected):
     (tmp_path / "conf.d/site.conf").write_text(line)
     (tmp_path / "mosquitto.conf").write_text(f"{CONFIGURATION}include_dir conf.d\n")
     assert_finds(mosquitto_conf.check(tmp_path / "mosquitto.conf"), expected)
+
+
+def test_webhooks_that_a_service_would_refuse_are_reported(monkeypatch):
+    monkeypatch.setenv("RETOMA_KAFKA", "127.0.0.1:1")
+    monkeypatch.setenv("RETOMA_DATABASE_URL", "postgresql://127.0.0.1:1/retoma")
+    assert "processor" in checkup._settings()[0].text
+    monkeypatch.setenv("RETOMA_WEBHOOKS", '{"erp": {"url": "erp.example"}}')
+    assert "RETOMA_WEBHOOKS.ERP.URL" in checkup._settings()[0].text
 
 
 def test_an_open_broker_and_servers_that_are_away_are_each_reported(invoke, tmp_path, monkeypatch):

@@ -8,6 +8,7 @@ from pathlib import Path
 from retoma.client import BadArgument
 from retoma.errors import SetupError
 from retoma.settings import Settings, load
+from retoma.webhooks import WebhookSettings
 from retoma_cli.checkup import kafka, mosquitto_conf, mqtt, postgres, reception
 from retoma_cli.checkup.findings import Finding, fail, ok, warn
 from retoma_pendency.settings import PendencySettings
@@ -16,10 +17,10 @@ from retoma_reception.settings import ReceptionSettings
 
 # Seconds for all that one server is asked.
 PATIENCE = 30
-SERVICES: dict[str, type[Settings]] = {
-    "reception": ReceptionSettings,
-    "processor": ProcessorSettings,
-    "pendency": PendencySettings,
+SERVICES: dict[str, list[type[Settings]]] = {
+    "reception": [ReceptionSettings, WebhookSettings],
+    "processor": [ProcessorSettings, WebhookSettings],
+    "pendency": [PendencySettings],
 }
 
 
@@ -67,11 +68,12 @@ async def _run(
 def _settings() -> list[Finding]:
     """Of each service that this environment could run."""
     valid, faults = [], dict[str, None]()
-    for service, kind in SERVICES.items():
-        needed = [name for name, field in kind.model_fields.items() if field.is_required()]
+    for service, kinds in SERVICES.items():
+        needed = [name for kind in kinds for name, field in kind.model_fields.items() if field.is_required()]
         if all(os.environ.get(f"RETOMA_{name.upper()}") for name in needed):
             try:
-                load(kind)
+                for kind in kinds:
+                    load(kind)
                 valid.append(service)
             except SetupError as error:
                 faults[str(error)] = None
