@@ -144,6 +144,12 @@ class Authorizer:
         if not won:
             reason = "Another process has just claimed this number."
             self._verdicts[draft.key] = Verdict(Meaning.LATER, reason, wait=self._settings.turn_wait)
+        # After the claim, as a voiding looks for claims after it records its range: one sees the other.
+        elif signed.route.is_svc and not sending.is_resend and await voiding.covers(ctx, draft):
+            meaning = Meaning.REJECTED if signed.key == draft.key else Meaning.LATER
+            reason = "Its number has been voided, or is being."
+            await self._conclude(sending, now, Verdict(meaning, reason, wait=self._settings.turn_wait))
+            return False
         elif signed.key != draft.key:
             await ctx.label("access_key", signed.key)
         return won
@@ -196,7 +202,8 @@ class Authorizer:
 
     async def _by_receipt(self, claim: Claim) -> Verdict | None:
         held, receipt, sent_at, settings = claim.signed, claim.receipt, claim.sends[-1], self._settings
-        if not receipt or self._now() > sent_at + settings.settle_time:
+        # What SVC says it has queued must not count as lost, since it would then go home.
+        if not receipt or (self._now() > sent_at + settings.settle_time and not held.route.is_svc):
             return None
         if (wait := round(sent_at + settings.receipt_wait - self._now(), 3)) > 0:
             return Verdict(Meaning.QUEUED, f"SEFAZ has queued it, with receipt {receipt}.", wait=wait)

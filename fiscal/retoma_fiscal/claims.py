@@ -29,7 +29,7 @@ class Claim:
     receipt: str = ""
     # A later send of the same bytes was rejected, so the open ones very probably were too.
     refused: bool = False
-    # That authority holds, or may hold, another invoice with this number. No other may be sent one.
+    # That authority holds, or may yet hold, an invoice with this number. No other may be sent one.
     pinned: bool = False
     # Set once the nfeProc is stored.
     protocol: Protocol | None = None
@@ -83,7 +83,7 @@ def decide(
         rival = f"Process {claim.sender} sent other content under this number, as {held.key}"
         return Verdict(Meaning.LATER, f"{rival}, and its outcome is not known.", wait=settings.query_wait)
     if claim.pinned and not same_authority:
-        return Verdict(Meaning.TAKEN, f"SEFAZ {held.authority} may hold another invoice with this number.")
+        return Verdict(Meaning.TAKEN, f"SEFAZ {held.authority} may hold an invoice with this number.")
     return Move.SEND
 
 
@@ -133,7 +133,9 @@ def after_send(claim: Claim, sent_at: float, verdict: Verdict) -> Claim:
 def after_query(claim: Claim, asked_at: float, verdict: Verdict, settings: Settings) -> Claim:
     # "Not found" proves nothing about a recent send, which may still be in a queue.
     if verdict.meaning is Meaning.ABSENT and all(at + settings.settle_time <= asked_at for at in claim.sends):
-        return _with_sends(claim, ())
+        # Nor is it proof about an old one, so home keeps the number. SVC closes, and must let it go.
+        unanswered = bool(claim.sends) and not claim.signed.route.is_svc
+        return _with_sends(replace(claim, pinned=claim.pinned or unanswered), ())
     return _after_any(claim, verdict)
 
 
@@ -141,6 +143,14 @@ def authorized(claim: Claim | None, signed: Signed, process: str, protocol: Prot
     if claim is None or claim.signed.digest != signed.digest:
         claim = Claim(signed, replace(signed, xml=""), process)
     return _with_sends(replace(claim, protocol=replace(protocol, xml="")), ())
+
+
+def cancelled(claim: Claim, key: str, protocol: str) -> Claim:
+    # Other software may have had the same number authorized at the other authority. Ours then stands.
+    if claim.signed.key != key and (claim.protocol or claim.sends):
+        return claim
+    reason = f"The invoice was authorized, and has been cancelled with protocol {protocol}."
+    return replace(claim, used_up=reason)
 
 
 def _after_any(claim: Claim, verdict: Verdict) -> Claim:

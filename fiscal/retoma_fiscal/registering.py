@@ -110,13 +110,10 @@ def _define(
     async def store(ctx: Context) -> dict[str, Any]:
         event, registration = ctx.result(prepare), ctx.result(query)
         if event.kind == CANCELLATION:
-            reason = (
-                f"The invoice was authorized, and has been cancelled with protocol {registration.number}."
-            )
             await CLAIMS.update(
                 ctx,
                 claims.name(event.route.environment, event.key),
-                lambda claim: claim and replace(claim, used_up=reason),
+                lambda claim: claim and claims.cancelled(claim, event.key, registration.number),
             )
         return {
             "access_key": event.key,

@@ -153,7 +153,8 @@ class Sefaz:
             return replace(current, asked_at=now)
 
         await HEALTH.update(ctx, health.name(route), take_turn)
-        budget = Budget(f"{route.authority}/{route.state}", settings.status_queries, spread=False)
+        # A company's branches may share a certificate, and each asks SVC about its own state.
+        budget = Budget(f"{route.authority}/{route.issuer[:8]}", settings.status_queries, spread=False)
         answer = await self.call(ctx, STATUS, route, messages.status_query(route), budget)
         if isinstance(answer, Reply):
             return await self._hear(ctx, route, answer.cstat)

@@ -111,6 +111,17 @@ def test_a_halt_pauses_the_authority_and_its_status_is_asked_every_three_minutes
     assert not any(event.type == "SubProcessFailed" for run in runs for event in run.events)
 
 
+def test_a_company_in_several_states_has_one_budget_for_the_status_of_their_svc(desk, sefaz):
+    blocks = sefaz.summary()["blocks"]
+    sefaz.fail(None, "cstat", cstat=108, authority="SVRS")
+    for state in "RJ", "SC", "ES":
+        desk.start(Invoice(state=state))
+
+    desk.skip(HOUR - 60)
+
+    assert sefaz.summary()["blocks"] == blocks
+
+
 @pytest.mark.parametrize("cstat", [203, 213, 281, 291, 781])
 def test_an_issuer_that_sefaz_turns_away_is_paused_alone(desk, sefaz, cstat):
     sefaz.fail("authorization", "cstat", cstat=cstat, calls=1)

@@ -64,6 +64,19 @@ def test_an_invoice_of_other_software_is_cancelled_and_one_that_it_cancelled_is_
     assert len(registered(sefaz, key)) == 1
 
 
+def test_cancelling_another_invoice_with_the_same_number_leaves_ours_standing(desk, elsewhere, sefaz):
+    invoice = Invoice()
+    sefaz.fail(None, "cstat", cstat=108, authority="SP")
+    sefaz.svc("SP")
+    at_svc = desk.finish(invoice).result
+    sefaz.recover()
+    at_home = elsewhere.finish(Invoice(invoice.number, code=55512349)).result["access_key"]
+
+    assert desk.finish({"access_key": at_home, "reason": REASON}, desk.cancel).result["cstat"] == 135
+
+    assert desk.finish(invoice).result == at_svc
+
+
 @pytest.mark.parametrize("issuer", [ISSUERS["PR"], "00000000191"])
 def test_any_issuer_can_cancel(desk, issuer):
     key = desk.finish(Invoice(issuer=issuer, series=920)).result["access_key"]

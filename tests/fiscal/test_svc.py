@@ -5,7 +5,8 @@ import random
 import pytest
 from lxml import etree
 
-from retoma_fiscal import endpoints
+from retoma_fiscal import claims, endpoints, svc, voiding
+from retoma_fiscal.invoice import reread
 from retoma_simulators.sefaz import pki
 from tests.fiscal.desk import REASON, Invoice, lot_of, waits_for
 from tests.fiscal.support import edited
@@ -18,9 +19,18 @@ def _no_number_is_authorized_twice(sefaz):
     assert sefaz.summary()["authorized_twice"] == before
 
 
-def outage(sefaz, state="SP", svc=107):
+def outage(sefaz, state="SP", status=107):
     sefaz.fail(None, "cstat", cstat=108, authority=state)
-    sefaz.svc(state, svc)
+    sefaz.svc(state, status)
+
+
+def written_for_svc(desk, invoice):
+    return svc.moved(*reread(invoice.xml), "SVC-AN", desk.now).xml.encode()
+
+
+def void(desk, invoice):
+    request = {"issuer": invoice.key[6:20], "state": "SP", "series": 1, "reason": REASON}
+    return desk.finish(request | {"first": invoice.number, "last": invoice.number}, desk.void)
 
 
 @pytest.mark.parametrize(("state", "authority", "kind"), [("SP", "SVC-AN", "6"), ("PR", "SVC-RS", "7")])
@@ -95,9 +105,9 @@ def test_a_lost_reply_of_svc_is_asked_for_there_even_when_home_is_back(desk, sef
     assert (run.result["authority"], sefaz.calls(invoice.key)) == ("SVC-AN", [])
 
 
-@pytest.mark.parametrize("svc", [113, 114])
-def test_nothing_moves_unless_svc_answers_107(desk, sefaz, svc):
-    outage(sefaz, svc=svc)
+@pytest.mark.parametrize("status", [113, 114])
+def test_nothing_moves_unless_svc_answers_107(desk, sefaz, status):
+    outage(sefaz, status=status)
     run = desk.start(Invoice())
 
     desk.skip(1800)
@@ -147,8 +157,7 @@ def test_a_number_that_home_is_known_to_hold_never_moves(desk, elsewhere, sefaz)
     theirs, voided = Invoice(), Invoice()
     elsewhere.finish(theirs)
     desk.finish(Invoice(theirs.number, code=55512349))
-    request = {"issuer": theirs.key[6:20], "state": "SP", "series": 1, "reason": REASON}
-    assert desk.finish(request | {"first": voided.number, "last": voided.number}, desk.void).result
+    assert void(desk, voided).result
     outage(sefaz)
     desk.finish(Invoice())
 
@@ -163,9 +172,8 @@ def test_a_number_that_svc_holds_cannot_be_voided_at_home(desk, sefaz):
     outage(sefaz)
     key = desk.finish(invoice).result["access_key"]
     sefaz.recover()
-    request = {"issuer": key[6:20], "state": "SP", "series": 1, "reason": REASON}
 
-    run = desk.finish(request | {"first": invoice.number, "last": invoice.number}, desk.void)
+    run = void(desk, invoice)
 
     assert (run.state, key in run.error) == ("rejected", True)
 
@@ -259,3 +267,65 @@ def test_one_that_was_lost_on_its_way_to_svc_goes_home_an_hour_after_svc_closed(
     desk.skip(1300)
 
     assert run.result["access_key"] == invoice.key
+
+
+def with_a_stuck_queue(desk, sefaz):
+    """A lot that is taken, and that queries by key do not show however long they ask."""
+    sefaz.rules(lot_seconds=1000, key_queries=1000, receipt_queries=1000, status_calls=1000)
+    invoices = Invoice(), Invoice()
+    run = desk.start(lot_of(*invoices), desk.lot)
+    assert "receipt" in waits_for(run)
+    return run, invoices
+
+
+def test_one_that_is_stuck_in_the_queue_at_home_never_moves(desk, sefaz):
+    before = sefaz.summary()["authorized"]
+    run, _ = with_a_stuck_queue(desk, sefaz)
+    sefaz.fail("authorization", "cstat", cstat=108, authority="SP")
+    sefaz.svc("SP")
+
+    desk.skip(4500)
+
+    assert (run.state, sefaz.summary()["authorized"] - before) == ("waiting", 2)
+
+
+def test_one_that_is_stuck_in_the_queue_at_svc_never_goes_home(desk, sefaz):
+    outage(sefaz)
+    desk.finish(Invoice())
+    run, invoices = with_a_stuck_queue(desk, sefaz)
+    sefaz.recover()
+    sefaz.svc("SP", 114)
+
+    desk.skip(4500)
+
+    assert (run.state, [sefaz.calls(each.key) for each in invoices]) == ("waiting", [[], []])
+
+
+def test_a_voided_number_is_not_sent_in_an_invoice_written_for_svc(desk, sefaz):
+    invoice = Invoice()
+    assert void(desk, invoice).result
+    sefaz.svc("SP")
+
+    run = desk.finish(written_for_svc(desk, invoice))
+
+    assert (run.state, sefaz.calls(run.labels["access_key"][0])) == ("rejected", [])
+    assert "voided" in run.error
+
+
+def test_a_number_that_is_voided_while_its_invoice_is_being_moved_is_not_sent(desk, sefaz, monkeypatch):
+    invoice, covers = Invoice(), voiding.covers
+    assert void(desk, invoice).result
+    outage(sefaz)
+    desk.finish(Invoice())
+    before = sefaz.summary()["authorized"]
+
+    async def voided_just_before_the_claim(ctx, draft):
+        claim = await claims.CLAIMS.get(ctx, claims.name(draft.environment, draft.key))
+        return claim is not None and await covers(ctx, draft)
+
+    monkeypatch.setattr(voiding, "covers", voided_just_before_the_claim)
+    run = desk.start(invoice)
+    sefaz.recover()
+    desk.run()
+
+    assert (run.state, sefaz.summary()["authorized"]) == ("rejected", before)

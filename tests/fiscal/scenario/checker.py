@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from itertools import dropwhile
 
 import xmlsec
 from lxml import etree
@@ -32,8 +33,10 @@ def check(evidence):
         granted[number_of(key)] += [(key, each["protocol"]) for each in entry["authorizations"]]
         if any(call["cstat"] == 656 for call in entry["calls"]):
             violations.append(f"{key}: SEFAZ answered 656")
-        if len({call["sha256"] for call in entry["calls"] if call["service"] == "authorization"}) > 1:
-            violations += _resends(key, entry["calls"])
+        # Once a send has gone unanswered, every later one must be the same bytes.
+        in_doubt = dropwhile(lambda call: not _is_unanswered(call), _sends(entry))
+        if len({call["sha256"] for call in in_doubt}) > 1:
+            violations.append(f"{key}: sent again as other bytes")
     for key in evidence.processes:
         violations += [f"{key}: {fault}" for fault in _faults(evidence, key, granted.pop(number_of(key), []))]
     return violations + [
@@ -41,19 +44,20 @@ def check(evidence):
     ]
 
 
-def _resends(key, calls):
-    """Once a send has gone unanswered, every later one must be the same bytes."""
-    sends = [call for call in calls if call["service"] == "authorization"]
-    lost = next(
-        (at for at, call in enumerate(sends) if call["failure"] in ("drop_reply", "down")), len(sends)
-    )
-    return [f"{key}: sent again as other bytes"] if len({call["sha256"] for call in sends[lost:]}) > 1 else []
+def _sends(entry):
+    return [call for call in entry.get("calls", ()) if call["service"] == "authorization"]
+
+
+def _is_unanswered(call):
+    return call["failure"] in ("drop_reply", "drop_request", "down")
 
 
 def _faults(evidence, key, granted):
     if len(granted) != 1:
         yield f"authorized {len(granted)} times"
         return
+    if granted[0][0] != key and any(map(_is_unanswered, _sends(evidence.ledger.get(key, {})))):
+        yield "moved to SVC with its outcome at home unknown"
     for process in evidence.processes[key]:
         if process["state"] != "completed":
             yield f"process {process['id']} is {process['state']}: {process['error'] or process['reason']}"

@@ -33,10 +33,16 @@ def send(sha256, **fields):
     return {"service": "authorization", "cstat": None, "failure": "drop_reply", "sha256": sha256} | fields
 
 
+def moved_in_doubt(evidence, _):
+    key = next(key for key, (first, *_) in evidence.processes.items() if first["result"]["access_key"] != key)
+    evidence.ledger[key] = {"authorizations": [], "calls": [send("a")]}
+
+
 @pytest.mark.parametrize(
     ("spoil", "words"),
     [
         (at_svc_too, "authorized 2 times"),
+        (moved_in_doubt, "outcome at home unknown"),
         (lambda it, key: it.ledger[key]["authorizations"].clear(), "authorized 0 times"),
         (lambda it, key: it.processes.pop(key), "never submitted"),
         (lambda it, key: it.ledger[key]["calls"].append(send("", service="query", cstat=656)), "656"),
