@@ -91,7 +91,7 @@ def test_why_cannot_this_employee_get_through_door_4(office, sign_in):
         page = sign_in(locale="pt-BR", viewport=PHONE)
         search(page, "Pessoa Ação porta 5")
         answer = page.locator(".verdict")
-        expect(answer).to_contain_text("door-5: Sem atribuição")
+        expect(answer).to_contain_text("door-5: Não atribuído")
         answer.get_by_role("button", name="Atribuir").click()
         expect(answer).to_contain_text("door-5: Cadastrado")
         assert [held["person"] for held in gateway.holdings()["door-5"]] == ["employee-17"]
@@ -137,6 +137,16 @@ def test_live_updates_leave_focus_typed_text_and_open_dialogs_alone(office, sign
     expect(page.locator("tr.gone")).to_have_count(0)
     page.get_by_role("dialog").get_by_role("button", name="Cancel all").click()
     expect(page.get_by_role("status")).to_contain_text("Cancel requested for 2 processes.")
+
+
+def test_a_name_leaves_an_open_page_when_its_person_is_erased(office, sign_in):
+    person, page = unique("employee"), sign_in()
+    office.enrol(person, "Testname Erased")
+    page.goto(f"/console/person?id={person}")
+    expect(page.locator("main")).to_contain_text("Testname")
+    office.call("DELETE", f"/people/{person}")
+    expect(page.locator("main")).to_contain_text("Not found")
+    assert "Testname" not in page.content()
 
 
 def test_a_signal_is_sent_and_a_stuck_process_closed(office, sign_in):

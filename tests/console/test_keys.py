@@ -129,3 +129,17 @@ def test_each_action_is_recorded_with_its_key_and_without_names_or_photos(office
     assert data[:40] not in stored
     assert len(office.items("/actions", person=person)) == 3
     assert office.items(f"/processes/{process}/events")[-1]["by"] == name
+
+
+@pytest.mark.parametrize("value", ["NaN", "1e999", "[NaN]"])
+def test_a_value_that_cannot_be_recorded_is_refused_as_invalid(office, value):
+    assert office.http.post("/v1/processes/retry", content=f'{{"type": {value}}}').status_code == 422
+
+
+def test_only_a_filter_that_applied_is_recorded(office):
+    name, secret = office.add_key("operate")
+    with office.client(secret) as client:
+        client.post("/v1/processes/cancel?type=ignored", json={"status": "completed"})
+        client.post("/v1/pendencies/retry?kind=unheard-of")
+    details = [action["details"] for action in office.items("/actions", by=name)]
+    assert details == [{"kind": "unheard-of"}, {"status": "completed"}]

@@ -63,6 +63,25 @@ def test_a_cookie_is_worthless_in_the_api_and_after_signing_out(office):
     assert client.get("/console", headers=cookie).status_code == 303
 
 
+def test_signing_in_again_ends_the_session_that_it_replaces(office):
+    client, token = office.signed_in()
+    old = {"Cookie": f"retoma_session={client.cookies['retoma_session']}"}
+    client.post("/console/sign-in", data={"csrf": token, "key": office.api_key})
+    assert (client.get("/console").status_code, client.get("/console", headers=old).status_code) == (200, 303)
+
+
+def test_a_link_from_a_site_with_tls_does_not_make_the_cookie_one_that_the_browser_drops(office):
+    with office.client() as client:
+        reply = client.get("/console/sign-in", headers={"Referer": "https://wiki.invalid/"})
+    assert "Secure" not in reply.headers["set-cookie"]
+
+
+@pytest.mark.parametrize("status", ["5", "PARKED", "parked", ""])
+def test_a_status_may_be_written_as_in_the_api(office, session, status):
+    process = office.submit("parked", park="why")
+    assert process in session[0].get("/console/processes", params={"status": status, "type": "order"}).text
+
+
 def test_an_action_needs_this_sessions_token_and_the_role(office, session):
     (client, token), process = session, office.submit("parked", park="why")
     path = f"/console/processes/{process}/cancel"
@@ -108,6 +127,7 @@ def test_users_text_stays_text(office, session):
     [
         ("/nowhere", 404),
         ("/processes/nothing", 404),
+        ("/processes/oldest-waiting", 404),
         ("/person?id=nobody", 404),
         ("/person?id=a/b", 422),
         ("/processes?status=lost", 422),

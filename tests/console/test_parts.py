@@ -1,6 +1,7 @@
 """The console's pure parts."""
 
 import re
+from datetime import UTC, datetime
 from importlib.resources import files
 
 import pytest
@@ -8,7 +9,7 @@ from babel.messages.extract import extract_from_dir
 from babel.messages.pofile import read_po
 
 from retoma_pendency import errors
-from retoma_reception.console import charts, doors, search, timeline
+from retoma_reception.console import charts, doors, language, search, timeline
 
 CONSOLE = files("retoma_reception.console")
 
@@ -122,3 +123,18 @@ def test_each_device_says_what_is_in_the_way_and_the_worst_come_first():
 @pytest.mark.parametrize(("most", "top"), [(None, 2), (2, 2), (7, 8), (10, 10), (11, 20), (4001, 6000)])
 def test_a_charts_axis_ends_on_a_round_number(most, top):
     assert charts.stacked([{"at": at(0), "done": most}], "done").top == top
+
+
+def test_a_time_that_is_not_of_today_comes_with_its_date():
+    formats = language.Formats("pt_BR", UTC)
+    assert formats.recent("2020-03-01T10:20:30Z") == "1 de mar. de 2020, 10:20:30"
+    now = datetime.now(UTC).isoformat()
+    assert formats.recent(now) == now[11:19] or datetime.now(UTC).isoformat()[:10] != now[:10]
+
+
+def test_a_lot_takes_no_more_room_in_a_list_than_an_invoice():
+    parts = language.templates("pt_BR").get_template("parts.html").module
+    labels = {"access_key": [f"key{n}" for n in range(50)], "number": [str(n) for n in range(50)]}
+    lot = {"type": "nfe-lot", "labels": labels}
+    assert parts.name_of(lot).striptags() == "nfe-lot 0, 1, 2…"
+    assert re.findall("<span>(.*)</span>(.*)</span>", parts.labels(lot)) == [("chave de acesso", "key0 +49")]

@@ -172,3 +172,6 @@ def test_people_are_found_whatever_the_case_accents_and_order(office):
     for text in ("conceicao", "ÚNICO teste", "Conceic\u0327a\u0303o", person.upper()):
         assert [each["id"] for each in office.items("/people", q=text)] == [person]
     assert office.items("/people", q="conceicao %") == []
+    office.enrol(person, "Test Ørsted Łąka")
+    for text in ("Ørsted", "ørsted", "ŁĄKA", "łaka"):
+        assert [each["id"] for each in office.items("/people", q=text)] == [person]

@@ -15,13 +15,13 @@ from retoma.database import UNAVAILABLE, Pool, queries
 from retoma_reception.paging import LAST_ROW, Limit, Page, RowCursor, page
 from retoma_reception.problems import problem_of
 from retoma_schemas.base import Text
-from retoma_schemas.pendencies import Id
+from retoma_schemas.pendencies import MAX_DEVICES, Id
 
 SQL = queries("retoma_reception", "actions.sql")
 SUBJECTS = ("process", "person", "device", "gateway")
 # The only fields of a query or a body that are recorded. Any other may hold a name or a photo.
 FIELDS = frozenset({"person", "device", "gateway", "devices", "groups", "kind", "status", "type", "since"})
-_IDS = re.compile(r"[\w.:+-]{1,128}(?:,[\w.:+-]{1,128})*")
+_IDS = re.compile(rf"[\w.:+-]{{1,128}}(?:,[\w.:+-]{{1,128}}){{0,{MAX_DEVICES}}}")
 
 
 class OperatorAction(BaseModel):
@@ -84,9 +84,11 @@ class Recorder:
 
 
 async def _about(request: Request) -> dict[str, Any]:
-    given: dict[str, Any] = dict(request.query_params)
+    route = request.scope["route"]
+    # A query that the route ignores must not make the action look narrower than it was.
+    given: dict[str, Any] = dict(request.query_params) if route.dependant.query_params else {}
     # FastAPI has parsed a declared body by now. Any other is a payload, whose fields are the sender's own.
-    if request.scope["route"].body_field and await request.body():
+    if route.body_field and await request.body():
         body = await request.json()
         given |= {name: v for name, v in body.items() if v is not None} if isinstance(body, dict) else {}
     about = {name: value for name, value in given.items() if name in FIELDS} | request.path_params
@@ -98,7 +100,13 @@ async def _about(request: Request) -> dict[str, Any]:
 
 
 def _holds_ids(value: Any) -> bool:
-    return bool(_IDS.fullmatch(",".join(map(str, value)) if isinstance(value, list) else str(value)))
+    """Nothing is validated yet, and one value that PostgreSQL refuses would fail a whole group of records."""
+    items = value if isinstance(value, list) else [value]
+    return (
+        len(items) <= MAX_DEVICES
+        and set(map(type, items)) <= {str, int}
+        and bool(_IDS.fullmatch(",".join(map(str, items))))
+    )
 
 
 def router(pool: Pool) -> APIRouter:

@@ -1,5 +1,7 @@
 """Finding people by name."""
 
+import re
+import unicodedata
 from typing import Annotated
 
 from fastapi import APIRouter, Query
@@ -28,7 +30,12 @@ def router(db: Pool) -> APIRouter:
         cursor: Id | None = None,
     ) -> Page[Listed]:
         """Those whose name or id holds each word of `q`, whatever its case and accents. In order of id."""
-        rows = await db.fetch(SQL["people"], q.split(), cursor or "", limit + 1, id)
+        plain = "".join(map(str.lower, re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", q))))
+        # In the C locale PostgreSQL lowers only ASCII, so it is told of the other letters that matter.
+        letters = "".join({letter for letter in plain if not letter.isascii() and len(letter.upper()) == 1})
+        rows = await db.fetch(
+            SQL["people"], plain.split(), cursor or "", limit + 1, id, letters.upper(), letters
+        )
         return page([Listed(**row) for row in rows], limit, lambda person: person.id)
 
     return routes

@@ -1,17 +1,15 @@
 -- name: people
--- Accents are taken apart and dropped, on both sides, so that "joao" finds "João".
-with asked as (
-    select array_agg(lower(regexp_replace(normalize(word, nfkd), '[\u0300-\u036f]', '', 'g'))) as words
-    from unnest($1::text[]) as word
-)
+-- Accents are taken apart and dropped, as they were from the words, so that "joao" finds "João".
 select id, name
 from (
         select * from people where $4::text[] is null
         union all
         select * from people where id = any($4)
-    ) as people, asked,
-    lateral (select lower(id || ' ' || regexp_replace(normalize(name, nfkd), '[\u0300-\u036f]', '', 'g')) offset 0)
-        as plain (text)
-where id > $2 and not exists (select from unnest(words) as word where strpos(plain.text, word) = 0)
+    ) as people,
+    lateral (
+        select translate(lower(id || ' ' || regexp_replace(normalize(name, nfkd), '[\u0300-\u036f]', '', 'g')), $5, $6)
+        offset 0
+    ) as plain (text)
+where id > $2 and not exists (select from unnest($1::text[]) as word where strpos(plain.text, word) = 0)
 order by id
 limit $3

@@ -74,7 +74,11 @@ class OldestWaiting(BaseModel):
 async def find(endings: Endings, process_id: str) -> ProcessView:
     if (known := views.as_id(process_id)) and (view := await endings.find(known)):
         return view
-    raise Problem(404, f"There is no process {process_id!r}.")
+    raise no_process(process_id)
+
+
+def no_process(process_id: str) -> Problem:
+    return Problem(404, f"There is no process {process_id!r}.")
 
 
 def router(db: Pool, types: Mapping[str, Process], endings: Endings) -> APIRouter:

@@ -97,6 +97,10 @@ class Formats:
     def clock(self, at: str, seconds: bool = True) -> str:
         return f"{self._local(at):%H:%M:%S}" if seconds else f"{self._local(at):%H:%M}"
 
+    def recent(self, at: str) -> str:
+        """The time alone is enough only for today."""
+        return self.clock(at) if self._local(at).date() == datetime.now(self.zone).date() else self.moment(at)
+
     def age(self, at: str) -> float:
         return (datetime.now(UTC) - datetime.fromisoformat(at)).total_seconds()
 

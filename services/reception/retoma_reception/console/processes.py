@@ -11,6 +11,8 @@ from retoma_reception.console import timeline
 from retoma_reception.console.language import EXCERPT
 from retoma_reception.console.visit import SignedIn
 from retoma_reception.problems import Problem
+from retoma_reception.processes import no_process
+from retoma_reception.views import StatusOrState, as_id
 from retoma_schemas.base import Count, Name, is_name, now
 
 ROWS = 50
@@ -21,9 +23,9 @@ routes = APIRouter()
 
 @routes.get("/processes")
 async def list_processes(
-    visit: SignedIn, status: str = "", type: str = "", q: str = "", cursor: str = ""
+    visit: SignedIn, status: StatusOrState | Literal[""] = "", type: str = "", q: str = "", cursor: str = ""
 ) -> Response:
-    wanted = {"status": status, "type": type, "q": q.strip()}
+    wanted = {"status": status.state if status else "", "type": type, "q": q.strip()}
     types = (await visit.api.get("/process-types"))["items"]
     chosen = [each["processes"] for each in types if type in ("", each["name"])]
     return visit.page(
@@ -39,9 +41,10 @@ async def list_processes(
 @routes.get("/processes/{process_id}")
 async def show_process(visit: SignedIn, process_id: str, until: Count | None = None) -> Response:
     """`until` is the last revision to show, for a history too long for one page."""
-    api = visit.api
-    process = await api.get(f"/processes/{process_id}")
-    path = f"/processes/{process['id']}"
+    if not as_id(process_id):
+        raise no_process(process_id)
+    api, path = visit.api, f"/processes/{process_id}"
+    process = await api.get(path)
     details = await api.get(f"{path}/details")
     skipped = max(min(until or details["revision"], details["revision"]) - EVENTS, 0)
     events = (await api.get(f"{path}/events", cursor=skipped, limit=EVENTS))["items"]

@@ -13,8 +13,10 @@ DOCUMENT_WORDS = {"invoice", "nota", "fiscal", "nf", "nfe", "nf-e", "nfse", "nfs
 DOOR_WORDS = {"door", "device", "terminal", "porta", "dispositivo", "catraca"}
 QUESTION_WORDS = {
     *("where", "is", "the", "number", "why", "can't", "cannot", "get", "through", "open", "at", "on"),
+    *("where's", "cant", "can", "not", "enter", "pass", "no."),
     *("onde", "está", "esta", "cadê", "a", "o", "número", "nº", "por", "que", "não", "nao", "consegue"),
     *("passa", "passar", "abre", "abrir", "entra", "entrar", "na", "no", "pela", "pelo"),
+    *("n°", "n.", "numero", "cade", "porque", "pode"),
 }
 
 

@@ -25,8 +25,9 @@ class Sessions:
         key = await self.keyring.named(name) if name else None
         return key if key and await self.db.fetchval(SQL["is_open"], _stored(cookie, key)) else None
 
-    async def close(self, cookie: str, key: Key) -> None:
-        await self.db.execute(SQL["close"], _stored(cookie, key))
+    async def close(self, cookie: str) -> None:
+        if key := await self.key_of(cookie):
+            await self.db.execute(SQL["close"], _stored(cookie, key))
 
 
 def new_cookie(name: str = "") -> str:

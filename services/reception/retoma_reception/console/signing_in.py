@@ -40,6 +40,8 @@ async def sign_in(request: Request) -> Response:
     key = await sessions.keyring.holder(secret.encode())
     if not key or not key.may(Role.READ):
         return render(request, "sign_in.html", 403, back=back, refusal="role" if key else "unknown")
+    # Once the browser has forgotten the old cookie, nobody could sign it out.
+    await sessions.close(request.cookies[SESSION])
     response = RedirectResponse(back, 303)
     set_cookie(request, response, SESSION, await sessions.open(key), None)
     return response
@@ -47,7 +49,7 @@ async def sign_in(request: Request) -> Response:
 
 @routes.post("/sign-out")
 async def sign_out(visit: SignedIn) -> Response:
-    await visit.request.app.state.site.sessions.close(visit.request.cookies[SESSION], visit.api.key)
+    await visit.request.app.state.site.sessions.close(visit.request.cookies[SESSION])
     response = RedirectResponse(url("/sign-in"), 303)
     response.delete_cookie(SESSION, HOME)
     return response

@@ -117,7 +117,8 @@ def is_refresh(request: Request) -> bool:
 
 def set_cookie(request: Request, response: Response, name: str, value: str, seconds: float | None) -> None:
     # Reception itself speaks plain HTTP, so only the browser or a proxy can tell of TLS.
-    told = (request.headers.get(header, "") for header in ("origin", "referer", "x-forwarded-proto"))
+    # Referer cannot: it may be that of a link on another site, and the browser would then drop the cookie.
+    told = (request.headers.get(header, "") for header in ("origin", "x-forwarded-proto"))
     response.set_cookie(
         name,
         value,

@@ -52,7 +52,8 @@ async function refresh() {
   const page = new DOMParser().parseFromString(await reply.text(), "text/html");
   const isSelecting = document.getElementById("main").contains(getSelection().anchorNode) && !getSelection().isCollapsed;
   if (live.dataset.state === "paused") return;
-  if (reply.ok && !isSelecting) morph(document.getElementById("main"), page.getElementById("main"));
+  // What has ceased to exist leaves the screen, but an error is not replaced by another: it may be a form's.
+  if ((reply.ok || !document.querySelector("[data-error]")) && !isSelecting) morph(document.getElementById("main"), page.getElementById("main"));
   live.dataset.state = "live";
 }
 
