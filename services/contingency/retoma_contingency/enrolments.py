@@ -20,13 +20,15 @@ PAGE = 500
 FIRST = (datetime(2000, 1, 1, tzinfo=UTC), uuid.UUID(int=0))
 # Between rounds: this long, and so many times what the last one took.
 PAUSE, REST, MAX_PAUSE = 0.25, 10, 5
+# While no process waits for an enrolment.
+IDLE_PAUSE = 1
 REMEMBERED = 100_000
 
 
 class Waker:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._after = FIRST
+        self._after, self._pause = FIRST, PAUSE
         # While the processors are away, the table goes on showing these as waiting.
         self._resumed = OrderedDict[tuple[str, int], None]()
 
@@ -43,11 +45,12 @@ class Waker:
             self._resumed.update(dict.fromkeys(over))
             while len(self._resumed) > REMEMBERED:
                 self._resumed.popitem(last=False)
-            await asyncio.sleep(min(PAUSE + REST * took, MAX_PAUSE))
+            await asyncio.sleep(min(self._pause + REST * took, MAX_PAUSE))
 
     async def _scan(self) -> list[tuple[str, int]]:
         db = self._service.db
         rows = await db.fetch(SQL["waits"], *self._after, PAGE)
+        self._pause = PAUSE if rows else IDLE_PAUSE
         page = [(row["updated_at"], row["id"]) for row in rows if row["in_page"]]
         self._after = max(page) if len(page) == PAGE else FIRST
         waits = {

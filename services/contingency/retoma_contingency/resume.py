@@ -1,6 +1,7 @@
 """The contingency job: resumes processes that are due, and those stuck in status 2."""
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -23,6 +24,8 @@ WINDOW_BYTES = 4 * 2**20
 LANES = 500
 FIRST_LANE: tuple[Any, ...] = (-1, "", "")
 BUSY_PAUSE, IDLE_PAUSE = 0.03, 0.2
+# An append that the table has not shown in this long has no processor to read it.
+MAX_HURRY = 5
 STALE_SCAN_EVERY = 1
 
 RESUMED = prometheus_client.Counter("retoma_resumed", "Processes that the contingency job resumed", ["cause"])
@@ -33,7 +36,8 @@ class Resumer:
         self._service, self._db, self._stale_after = service, service.db, service.settings.stale_after
         # Until a partition's position passes our last append, its rows do not show that append.
         self._appended: dict[int, int] = {}
-        self._next_stale_scan = 0.0
+        self._partitions: list[int] = []
+        self._hurry_until = self._next_stale_scan = 0.0
         self._after_lane = FIRST_LANE
 
     async def run(self) -> NoReturn:
@@ -44,12 +48,17 @@ class Resumer:
                 event = ProcessResumed(at=now(), process_id=str(row["id"]), revision=row["revision"])
                 batch.append(self._service.settings.topic("processes"), event)
             self._appended |= await batch.confirmed()
-            await asyncio.sleep(BUSY_PAUSE if found or self._appended else IDLE_PAUSE)
+            if found:
+                self._hurry_until = time.monotonic() + MAX_HURRY
+            is_busy = self._appended and time.monotonic() < self._hurry_until
+            await asyncio.sleep(BUSY_PAUSE if is_busy else IDLE_PAUSE)
 
     async def _scan(self) -> list[Record]:
-        reached = await positions(self._db)
-        self._appended = {n: end for n, end in self._appended.items() if reached[n] < end}
-        current = [n for n in reached if n not in self._appended]
+        if self._appended or not self._partitions:
+            reached = await positions(self._db)
+            self._partitions = list(reached)
+            self._appended = {n: end for n, end in self._appended.items() if reached[n] < end}
+        current = [n for n in self._partitions if n not in self._appended]
         lanes = await self._db.fetch(SQL["lanes"], *self._after_lane, LANES)
         self._after_lane = tuple(lanes[-1]) if len(lanes) == LANES else FIRST_LANE
         due = []
@@ -60,7 +69,7 @@ class Resumer:
         RESUMED.labels("due").inc(len(due))
         # After an outage, workers first get time to hand in the outcomes that they have been holding.
         calm = self._service.calm_for() > min(self._stale_after, AFTERMATH)
-        if (clock := asyncio.get_running_loop().time()) < self._next_stale_scan or not calm:
+        if (clock := time.monotonic()) < self._next_stale_scan or not calm:
             return due
         self._next_stale_scan = clock + STALE_SCAN_EVERY
         stale = await self._db.fetch(SQL["stale"], current, now(), self._stale_after)
