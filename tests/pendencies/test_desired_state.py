@@ -51,6 +51,35 @@ def test_a_person_erased_while_the_gateway_is_offline_is_never_sent(d, site_in):
     assert [message["action"] for message in site.gateway.messages] == ["remove"]
 
 
+def test_a_removal_that_a_new_photo_overtakes_is_still_sent_ahead_of_it(d, site_in):
+    site = site_in(d).connect()
+    site.enrol()
+    site.settle()
+    site.disconnect()
+    (removal,) = site.call("DELETE", f"/people/{site.person}")["devices"]
+    versions = [removal["version"], site.enrol(photo=photo("another"))]
+    site.pendency(version=versions[1])
+    site.connect().settle()
+    versions.append(site.enrol(photo=photo("a third")))
+    site.settle()
+    sent = [(message["action"], message["targets"][0]["version"]) for message in site.gateway.messages]
+    assert sent[1:] == list(zip(["remove", "enroll", "enroll"], versions, strict=True))
+
+
+def test_after_a_reconnect_what_was_in_flight_does_not_wait_for_a_long_backlog(d, site_in):
+    site = site_in(d).connect()
+    site.tell("silent")
+    people = site.people(10 * WINDOW)
+    for person in people:
+        site.enrol(person)
+    until(lambda: sum(bool(p["first_sent_at"]) for p in site.pendencies()) == WINDOW)
+    until(lambda: len(site.pendencies()) == len(people))
+    site.disconnect()
+    site.connect()
+    until(lambda: len(site.gateway.messages) == 2 * WINDOW)
+    assert {message["person"]["id"] for message in site.gateway.messages} == set(people[:WINDOW])
+
+
 def test_a_template_is_on_exactly_the_devices_named_and_a_repeat_changes_nothing(d, site_in):
     site = site_in(d, 3).connect()
     a, b, c = site.devices

@@ -196,3 +196,25 @@ def test_a_gateway_that_left_and_returned_before_the_log_was_told_has_been_away(
         presence.hear("gw", Status(online=online), retained=False, now=0)
         presence.note_absence("gw")
     assert [status.online for status in presence.take_changes("gw", Gateway(True), now=0)] == [False, True]
+
+
+def test_a_place_that_frees_up_does_not_have_the_whole_queue_weighed(monkeypatch):
+    station, weighed = Station("gw", Partition(0, 1, None, 0, 0, states={}), 1, PATIENCE), []
+    delivery = events.given(events.created(1, devices=["door", "gate"]))
+    station.scanned(False, {DeliveryKey("gw", f"employee-{n}", "face"): delivery for n in range(100)})
+    (first,), pace = station.next_sends(now=0), station.paces["enroll"]
+    allows = pace.allows
+    monkeypatch.setattr(pace, "allows", lambda *arguments: weighed.append(1) or allows(*arguments))
+    for device, sends in (("door", 0), ("gate", 1)):
+        pace.answered(first.key, device, now=1)
+        assert len(list(station.next_sends(now=1))) == len(weighed) == sends
+
+
+@pytest.mark.parametrize(("action", "first"), [("enroll", "earlier"), ("remove", "later")])
+def test_what_was_in_flight_goes_ahead_of_the_backlog_unless_it_is_overdue(action, first):
+    back = Gateway(online=True, online_since=events.START.replace(year=2027))
+    station = Station("gw", Partition(0, 1, None, 0, 0, states={"gw": back}), 1, PATIENCE)
+    history = [events.created(1, action), events.sent(1, 0), *[events.exhausted(1, 1)] * (action == "remove")]
+    station.scanned(False, {DeliveryKey("gw", "later", "face"): events.given(events.created(2, action))})
+    station.scanned(False, {DeliveryKey("gw", "earlier", "face"): events.given(*history)})
+    assert [send.key.person for send in station.next_sends(now=0)] == [first]

@@ -17,6 +17,9 @@ from (
 ) named
 where (t.person, t.kind) = (named.person, named.kind);
 
+-- The version of the last removal that an enrolment has taken the place of.
+alter table placements add replaced_removal bigint;
+
 -- Devices that were deleted while they might still hold templates, until they are registered again.
 create table deleted_devices (
     id text collate "C" primary key,

@@ -3,12 +3,15 @@ select distinct gateway from devices
 
 -- name: owed
 -- The oldest sends that each device is owed, so that one slow device does not hide the others' work.
+-- Those never sent are looked for apart from those sent before the gateway came back, for the same reason.
 select p.person, p.kind, a.action
 from devices d, (values ('remove', $3::text[]), ('enroll', $4::text[])) as a (action, held_back),
+    (values ('-infinity'::timestamptz, '2000-01-01'), ('2000-01-01', $2::timestamptz)) as sent (since, before),
     lateral (
         select person, kind, gateway, version from pendencies
         where device = d.id and not gave_up and action = a.action and gateway = $1
-            and coalesce(last_sent_at, '-infinity') < coalesce($2::timestamptz, '2000-01-01')
+            and coalesce(last_sent_at, '-infinity') >= sent.since
+            and coalesce(last_sent_at, '-infinity') < sent.before
         order by coalesce(last_sent_at, '-infinity'), version
         limit $5
     ) p
@@ -47,9 +50,14 @@ order by place
 -- name: wanted
 -- One snapshot, so the template is the one that these versions stand for.
 select coalesce(array_agg(device), '{}') as devices, coalesce(array_agg(version), '{}') as versions,
+    coalesce(array_agg(case when replaced_removal is not null and $4 = 'enroll' then (
+        select p.replaced_removal from holdings h
+        where (h.person, h.kind, h.device) = ($2, $3, p.device)
+            and coalesce(h.confirmed_version, 0) < p.replaced_removal
+    ) end), '{}') as unconfirmed_removals,
     (select name from people where id = $2 and $4 = 'enroll') as name,
     (select data from templates where (person, kind) = ($2, $3) and $4 = 'enroll') as data
-from placements
+from placements p
 where (person, kind) = ($2, $3) and gateway = $1 and action = $4
 
 -- name: keep_error_messages

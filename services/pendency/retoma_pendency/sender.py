@@ -22,7 +22,7 @@ from retoma_pendency.settings import PendencySettings
 from retoma_pendency.station import ACTIONS, Claim, Station
 from retoma_schemas.base import now
 from retoma_schemas.mqtt import Command, Person, topic
-from retoma_schemas.pendencies import Ack, Action, Attempt, PendencySent, Result, SendClaimed
+from retoma_schemas.pendencies import Ack, Action, Attempt, PendencySent, Result, SendClaimed, Target
 
 SQL = queries("retoma_pendency", "pendency.sql")
 # One query fetches this many templates, and so many such lots may be in memory. Removals have as many
@@ -109,8 +109,16 @@ class Sender:
             targets=list(targets),
             expires_at=expires_at,
         ).encode()
+        commands = topic(key.gateway, "commands")
         try:
-            await connection.publish(topic(key.gateway, "commands"), payload, seconds_left)
+            # Should the terminal refuse the new template, it would otherwise keep the one that was removed.
+            if unconfirmed := _unconfirmed_removals(wanted, targets):
+                person = Person(id=key.person)
+                removal = Command(
+                    action="remove", kind=key.kind, person=person, targets=unconfirmed, expires_at=expires_at
+                )
+                await connection.publish(commands, removal.encode(), seconds_left)
+            await connection.publish(commands, payload, seconds_left)
         except TooLarge:
             # A removal is little but its list of devices, and has to get through.
             if claim.action == "remove" and (half := len(targets) // 2):
@@ -136,6 +144,12 @@ def _still_wanted(claim: SendClaimed, wanted: Record) -> list[Attempt]:
     """The log can be behind the business tables: a photo that was replaced or erased is never sent."""
     current = dict(zip(wanted["devices"], wanted["versions"], strict=True))
     return [target for target in claim.targets if current.get(target.device) == target.version]
+
+
+def _unconfirmed_removals(wanted: Record, targets: list[Attempt]) -> list[Target]:
+    """Those that this enrolment has taken the place of."""
+    versions = dict(zip(wanted["devices"], wanted["unconfirmed_removals"], strict=True))
+    return [Target(device=t.device, version=versions[t.device]) for t in targets if versions[t.device]]
 
 
 def _sent(station: Station, claim: SendClaimed, targets: list[Attempt]) -> PendencySent:

@@ -36,6 +36,15 @@ class Send(NamedTuple):
     targets: list[Attempt]
 
 
+class _Queued(NamedTuple):
+    delivery: Delivery
+    # Those that it was owed to when it last changed. Most of a queue waits for one of them.
+    devices: frozenset[str]
+    # The oldest first, which after a reconnect is what was in flight. But no fresh removal waits for
+    # overdue ones.
+    rank: tuple[bool, int]
+
+
 @dataclass
 class Claim:
     event: SendClaimed
@@ -49,9 +58,7 @@ class Station:
         self.paces = {action: Pace(window, patience) for action in ACTIONS}
         # Sends under way: from the claim until their outcome has been read back.
         self.claims: dict[tuple[DeliveryKey, Action], Claim] = {}
-        self._queues: dict[Action, dict[DeliveryKey, Delivery]] = {action: {} for action in ACTIONS}
-        # The device that each queued message last had to wait for. Most of a queue waits, at every look.
-        self._waits_for: dict[Action, dict[DeliveryKey, str | None]] = {action: {} for action in ACTIONS}
+        self._queues: dict[Action, dict[DeliveryKey, _Queued]] = {action: {} for action in ACTIONS}
         # The log may hold sends that the queues do not, up to this offset.
         self._backlog_end: int | None = partition.next_offset
         self._scanned_at = -math.inf
@@ -76,13 +83,15 @@ class Station:
     def came_back(self) -> None:
         """What was sent before may be lost, and is sent again."""
         self.paces = {action: Pace(self._window, self._patience) for action in ACTIONS}
+        # Or these would take the places of what was in flight, which only a scan finds.
+        self._queues["enroll"].clear()
+        self.note_backlog()
 
     def observe(self, key: DeliveryKey, event: AnyPendencyEvent, delivery: Delivery, now: float) -> None:
         """Takes an accepted event, and the state that it led to."""
         for action, queue in self._queues.items():
             if key in queue:
-                queue[key] = delivery
-                self._waits_for[action].pop(key, None)
+                self._enqueue(key, delivery, action)
         if isinstance(event, SendClaimed):
             claim = self.claims.get((key, event.action))
             if claim and claim.event.at == event.at:
@@ -95,7 +104,7 @@ class Station:
         if isinstance(event, PendencyCreated | PendencyRearmed):
             for action in self._owed_actions(delivery):
                 if len(self._queues[action]) < 2 * self._window:
-                    self._queues[action][key] = delivery
+                    self._enqueue(key, delivery, action)
                 else:
                     self.note_backlog()
 
@@ -122,25 +131,21 @@ class Station:
         """Takes from the queues what the pace allows."""
         gateway = self.state
         for action, queue in self._queues.items():
-            pace, waits_for = self.paces[action], self._waits_for[action]
+            pace = self.paces[action]
             slow = pace.holding_up(now) - gateway.blocked.keys() if queue else set()
-            for key, delivery in list(queue.items()):
-                if waits_for.get(key) in slow or (key, action) in self.claims:
+            for key, (delivery, devices, _) in [e for e in queue.items() if slow.isdisjoint(e[1].devices)]:
+                if not slow.isdisjoint(devices) or (key, action) in self.claims:
                     continue
-                waits_for.pop(key, None)
-                if not any(_owed(gateway, delivery, action)):
+                owed = {device: delivery.entries[device] for device in _owed(gateway, delivery, action)}
+                if not owed:
                     del queue[key]
-                elif pace.allows(_owed(gateway, delivery, action), now):
+                elif pace.allows(owed, now):
                     del queue[key]
-                    owed = [(device, delivery.entries[device]) for device in _owed(gateway, delivery, action)]
-                    self._overdue.update((key, device) for device, entry in owed if entry.overdue)
-                    pace.sent(key, ((device, entry.version) for device, entry in owed), now)
-                    yield Send(
-                        key, action, [Attempt(device=d, version=e.version, turn=e.turn) for d, e in owed]
-                    )
-                else:
-                    devices = _owed(gateway, delivery, action)
-                    waits_for[key] = next((d for d in devices if pace.holds_up(d, now)), None)
+                    self._overdue.update((key, device) for device, entry in owed.items() if entry.overdue)
+                    pace.sent(key, ((device, entry.version) for device, entry in owed.items()), now)
+                    slow.update(device for device in owed if pace.holds_up(device, now))
+                    targets = [Attempt(device=d, version=e.version, turn=e.turn) for d, e in owed.items()]
+                    yield Send(key, action, targets)
 
     def release_overdue(self, now: float) -> None:
         """Their next try may be far off, and newer removals must not wait for it."""
@@ -183,7 +188,16 @@ class Station:
         for key, stored in deliveries.items():
             delivery = self.latest(key, stored)
             for action in self._owed_actions(delivery):
-                self._queues[action].setdefault(key, delivery)
+                if key not in self._queues[action]:
+                    self._enqueue(key, delivery, action)
+        if deliveries:
+            for action, queue in self._queues.items():
+                self._queues[action] = dict(sorted(queue.items(), key=lambda item: item[1].rank))
+
+    def _enqueue(self, key: DeliveryKey, delivery: Delivery, action: Action) -> None:
+        owed = {device: delivery.entries[device] for device in _owed(self.state, delivery, action)}
+        rank = min(((entry.overdue, entry.version) for entry in owed.values()), default=(False, 0))
+        self._queues[action][key] = _Queued(delivery, frozenset(owed), rank)
 
     def _owed_actions(self, delivery: Delivery) -> list[Action]:
         return [action for action in ACTIONS if any(_owed(self.state, delivery, action))]

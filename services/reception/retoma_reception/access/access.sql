@@ -18,7 +18,10 @@ with next as (
     select asked.*, next.version
     from unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::text[]) as asked, next
     on conflict (person, kind, device) do update
-    set gateway = excluded.gateway, action = excluded.action, version = excluded.version, error_message = null
+    set gateway = excluded.gateway, action = excluded.action, version = excluded.version, error_message = null,
+        replaced_removal = case placements.action
+            when 'remove' then placements.version else placements.replaced_removal
+        end
 )
 select version from next
 
