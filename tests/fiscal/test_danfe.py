@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from retoma_fiscal import danfe
-from retoma_reception import renderer
+from retoma_reception import children, places, renderer
 from retoma_simulators.sefaz import invoices
 from tests.fiscal.desk import REASON, Invoice
 from tests.fiscal.support import edited, sample
@@ -169,8 +169,8 @@ def is_alive(pid):
 
 def test_a_child_is_reused_and_ends_when_idle_or_too_slow(monkeypatch):
     monkeypatch.chdir(ROOT)
-    monkeypatch.setattr(renderer, "MAX_WAITING", 0)
-    monkeypatch.setattr(renderer, "WORKERS", 1)
+    monkeypatch.setattr(places, "MAX_WAITING", 1)
+    monkeypatch.setattr(children, "WORKERS", 1)
 
     async def scenario():
         maker = renderer.Renderer(["tests.apps.rendered"])
@@ -180,11 +180,11 @@ def test_a_child_is_reused_and_ends_when_idle_or_too_slow(monkeypatch):
 
         first = int(await render("pid"))
         with monkeypatch.context() as hurried:
-            hurried.setattr(renderer, "TIMEOUT", 0.2)
-            outcomes = await asyncio.gather(render("spins"), render("pid"), return_exceptions=True)
-        assert list(map(type, outcomes)) == [renderer.Failed, renderer.Busy]
+            hurried.setattr(children, "TIMEOUT", 0.2)
+            outcomes = await asyncio.gather(*map(render, ["spins", "spins", "pid"]), return_exceptions=True)
+        assert list(map(type, outcomes)) == [renderer.Failed, renderer.Failed, places.Busy]
         second = int(await render("pid"))
-        monkeypatch.setattr(renderer, "IDLE", 0)
+        monkeypatch.setattr(children, "IDLE", 0)
         assert int(await render("pid")) == second != first
         await asyncio.to_thread(until, lambda: not psutil.pid_exists(first) and not psutil.pid_exists(second))
 

@@ -3,19 +3,22 @@
 import asyncio
 import base64
 import io
+import json
 import random
 import struct
+import threading
 import zlib
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import psutil
 import pytest
 from PIL import Image, ImageCms, JpegImagePlugin
 
+from retoma_reception.children import WORKERS
 from retoma_reception.photos.conversion import convert
-from retoma_reception.photos.pool import MAX_WAITING, WORKERS, Busy, Places
 from retoma_reception.photos.profile import BadPhoto, is_in_profile
+from retoma_reception.places import MAX_WAITING, Busy, Places
 from tests.harness import until
 from tests.pendencies.site import NAME, PHOTO, digest
 
@@ -176,10 +179,10 @@ def test_a_photo_that_cannot_be_used_is_refused_with_its_cause(data, status, nam
 
 def test_only_so_many_wait_for_a_place():
     async def crowd():
-        places, inside, leave = Places(2), [], asyncio.Event()
+        places, inside, leave = Places(5), [], asyncio.Event()
 
         async def enter():
-            async with places.one():
+            async with places.take(2):
                 inside.append(1)
                 await leave.wait()
 
@@ -275,3 +278,40 @@ def test_a_slow_photo_stalls_nobody_else_and_does_not_overtake_a_later_change(d,
     assert first.result()
     assert second.result()
     assert stored(d, person) == ([PHOTO] if later == "photo" else [])
+
+
+@pytest.mark.parametrize("later", ["photo", "erasure"])
+def test_a_body_that_is_slow_to_arrive_neither_delays_nor_undoes_a_later_change(d, site_in, later):
+    site, is_being_read, may_end = site_in(d), threading.Event(), threading.Event()
+    site.enrol(photo=saved(scene(), "PNG"))
+    data = base64.b64encode(saved(scene(), "BMP")).decode()
+
+    def body():
+        # More than the sockets hold.
+        yield b" " * 24 * 2**20
+        is_being_read.set()
+        may_end.wait(60)
+        yield json.dumps({"name": NAME, "data": data, "devices": site.devices}).encode()
+
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(d.http.put, f"/v1/people/{site.person}/templates/face", content=body())
+        assert is_being_read.wait(60)
+        site.enrol() if later == "photo" else site.call("DELETE", f"/people/{site.person}")
+        may_end.set()
+    assert first.result().status_code == 409
+    assert stored(d, site.person) == ([PHOTO] if later == "photo" else [])
+
+
+def test_a_crowd_of_large_photos_takes_the_memory_of_a_few(d, site_in):
+    site, reception = site_in(d), psutil.Process(d.children[0].pid)
+    photo, before = PHOTO + bytes(19 * 10**6), reception.memory_info().rss
+    data = base64.b64encode(photo).decode()
+    body, most = json.dumps({"name": NAME, "data": data, "devices": site.devices}).encode(), [before]
+    with ThreadPoolExecutor(12) as pool:
+        paths = [f"/v1/people/{person}/templates/face" for person in site.people(12)]
+        puts = [pool.submit(d.http.put, path, content=body, timeout=120) for path in paths]
+        while wait(puts, 0.01).not_done:
+            most.append(reception.memory_info().rss)
+    assert [put.result().status_code for put in puts] == [202] * 12
+    print("RSS", before >> 20, max(most) >> 20)
+    assert max(most) - before < 12 * len(photo)

@@ -84,17 +84,20 @@ class Upload:
     async def _send(self, entry: Entry) -> TemplateChanges:
         assert entry.photo
         if entry.id not in self._known:
-            await self._check_newcomer(entry.id)
+            self._check_newcomer(entry.id)
         data = await asyncio.to_thread(_read, entry.photo)
+        await self._check_not_erased(entry.id)
         return await self._client.put_template(
             entry.id, "face", name=entry.name, data=data, devices=entry.devices, groups=entry.groups
         )
 
-    async def _check_newcomer(self, id: str) -> None:
+    def _check_newcomer(self, id: str) -> None:
         # A second record of one face would go on opening doors after the first is erased.
         if len(padded := self._padded.get(id.lstrip("0"), "")) > len(id):
             raise BadRow(lost_zeros(id, f"there is a person {padded}"))
-        # Repeating an old file must not let a dismissed employee back in.
+
+    async def _check_not_erased(self, id: str) -> None:
+        """An old file must not let a dismissed employee back in, nor one who is erased while it is sent."""
         with contextlib.suppress(NotFound):
             if not self._readmit and (await self._client.person(id)).erased:
                 raise BadRow("this person was erased: remove the row, or add --readmit")

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Response
 from retoma.database import Pool
 from retoma.definition import Process
 from retoma_reception import renderer, views
+from retoma_reception.places import Busy
 from retoma_reception.problems import Problem
 from retoma_reception.processes import INERT
 from retoma_schemas.base import Name
@@ -36,7 +37,7 @@ def _router(db: Pool, process: Process, maker: renderer.Renderer) -> APIRouter:
         files += [await db.fetchval(views.SQL["file"], other, name, column=1) for other in known.alongside]
         try:
             body = await maker.render(process.name, rendition, files)
-        except renderer.Busy:
+        except Busy:
             raise Problem(
                 503, "Too many renditions are waiting. Try again shortly.", {"Retry-After": "2"}
             ) from None

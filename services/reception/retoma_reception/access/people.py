@@ -1,18 +1,17 @@
 """People, their templates, and the devices that each template belongs on."""
 
-import asyncio
 from datetime import datetime
 from typing import Annotated, Self
-from weakref import WeakValueDictionary
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field, model_validator
 
 from retoma.database import Connection, Pool
 from retoma.outbox import Outbox
 from retoma_reception.access.devices import Groups, registration
 from retoma_reception.access.placements import SQL, Placement, place
-from retoma_reception.access.templates import Templates, UploadRoute
+from retoma_reception.access.templates import Templates, UploadRoute, turn_of
+from retoma_reception.access.turns import Turn
 from retoma_reception.access.uploads import Upload, Uploads
 from retoma_reception.problems import Problem
 from retoma_schemas.pendencies import MAX_DEVICES, Action, Id, PendencyCreated
@@ -79,20 +78,14 @@ class Person(BaseModel):
 def router(pool: Pool, outbox: Outbox) -> APIRouter:
     routes = APIRouter(prefix="/people/{person}", tags=["people"])
     uploads, templates = Uploads(outbox), Templates(pool)
-    # One person's changes keep their order of arrival: a photo that is slow to convert must not overtake
-    # a newer one, or undo an erasure.
-    turns = WeakValueDictionary[str, asyncio.Lock]()
 
-    def turn(person: str) -> asyncio.Lock:
-        return turns.setdefault(person, asyncio.Lock())
-
-    async def put_template(person: Id, kind: Id, body: Template) -> TemplateChanges:
+    async def put_template(person: Id, kind: Id, body: Template, request: Request) -> TemplateChanges:
         """This template belongs on exactly these devices and those in these groups, and leaves any other.
 
         The kind `face` is a photo, and is converted to what terminals accept. Any other is sent as it is.
         """
         devices, groups = frozenset(body.devices), frozenset(body.groups)
-        async with turn(person):
+        async with turn_of(request).taken(kind):
             data, source = await templates.prepare(person, kind, body.data)
             stored = await uploads.store(Upload(person, kind, body.name, data, devices, groups, source))
         return TemplateChanges(person=person, changes=_asked(stored.events), empty_groups=stored.empty_groups)
@@ -112,7 +105,7 @@ def router(pool: Pool, outbox: Outbox) -> APIRouter:
         return await change_one(person, kind, device, "remove")
 
     async def change_one(person: str, kind: str, device: str, action: Action) -> Changes:
-        async with turn(person), outbox.transaction() as (db, events):
+        async with Turn(person).taken(kind), outbox.transaction() as (db, events):
             events += (created := await _change_one(db, person, kind, device, action))
         return Changes(person=person, changes=_asked(created))
 
@@ -125,7 +118,7 @@ def router(pool: Pool, outbox: Outbox) -> APIRouter:
     @routes.delete("", status_code=202)
     async def erase_person(person: Id) -> Person:
         """Erases the name and the templates now, and removes the person from every device."""
-        async with turn(person), outbox.transaction() as (db, events):
+        async with Turn(person).taken(), outbox.transaction() as (db, events):
             await db.execute(SQL["lock_people"], [person])
             enrolled = await db.fetch(SQL["enrolments"], [person])
             existed = await db.fetchval(SQL["erase"], person)

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import math
 import re
 from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple
@@ -12,13 +13,18 @@ from fastapi.routing import APIRoute
 
 from retoma.database import Pool
 from retoma_reception.access.placements import SQL
-from retoma_reception.photos.pool import MAX_PHOTO, Busy, Converter, Places
+from retoma_reception.access.turns import Turn
+from retoma_reception.gate import MAX_TEMPLATE_BODY
+from retoma_reception.photos.pool import MAX_PHOTO, Converter
 from retoma_reception.photos.profile import BadPhoto, is_in_profile
+from retoma_reception.places import Busy, Places
 from retoma_reception.problems import Problem
 from retoma_schemas.mqtt import MAX_TEMPLATE
 
-# A body takes several times its size in memory, so only a few that are larger than this are read at once.
-LARGE_BODY, LARGE_AT_ONCE = 2**18, 4
+# A body takes several times its size in memory, so one that is larger than this waits for room.
+LARGE_BODY = 2**18
+# It takes a place for each 4 MiB. One that does not say its length takes a quarter of them.
+PLACE, PLACES = 4 * 2**20, 16
 # One that stalls must not keep its place.
 READ_TIMEOUT = 120
 _DATA_URL = re.compile(r"\s{0,100}data:[^,]{0,200};base64,", re.I)
@@ -51,14 +57,16 @@ class UploadRoute(APIRoute):
     """A large body waits, unread, for a place."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle, places = super().get_route_handler(), Places(LARGE_AT_ONCE)
+        handle, places = super().get_route_handler(), Places(PLACES)
 
         async def handle_in_turn(request: Request) -> Response:
             try:
-                length = request.headers.get("content-length")
-                if length and int(length) <= LARGE_BODY:
+                length = int(request.headers.get("content-length", PLACE * PLACES // 4))
+                # One that is too large is refused unread.
+                if not LARGE_BODY < length <= MAX_TEMPLATE_BODY:
                     return await handle(request)
-                async with places.one():
+                request.state.turn = Turn(request.path_params["person"])
+                async with places.take(math.ceil(length / PLACE)):
                     await _read(request)
                     return await handle(request)
             except Busy:
@@ -67,6 +75,11 @@ class UploadRoute(APIRoute):
                 ) from None
 
         return handle_in_turn
+
+
+def turn_of(request: Request) -> Turn:
+    """A large body has had its turn since before it was read."""
+    return getattr(request.state, "turn", None) or Turn(request.path_params["person"])
 
 
 async def _read(request: Request) -> None:
