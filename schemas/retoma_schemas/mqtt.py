@@ -9,6 +9,8 @@ from retoma_schemas.pendencies import MAX_DEVICES, Action, Heartbeat, Id, Target
 
 # As base64, this still fits the 2,000,000 bytes that Mosquitto 2.1 allows a packet by default.
 MAX_TEMPLATE = 2**20
+# Seconds for which a command is valid, by default.
+EXPIRY = 300
 
 Channel = Literal["commands", "acks", "status"]
 

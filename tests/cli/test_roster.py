@@ -1,8 +1,14 @@
 """How `retoma people import` reads files as spreadsheets save them."""
 
+import asyncio
 import unicodedata
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
+
+from retoma_cli.roster.entries import Entry
+from retoma_cli.roster.upload import Report, Upload
 
 CLEAN = (
     "id,name,photo,devices,groups\n"
@@ -132,3 +138,16 @@ def test_a_file_that_cannot_be_read_is_refused_whole(read, content, options, cau
     done = read(content, *options)
     assert (done.code, done.out) == (2, "")
     assert cause in done.err
+
+
+def test_a_person_who_is_erased_during_an_import_is_not_put_back(tmp_path):
+    async def people():
+        yield SimpleNamespace(id="employee-17")
+
+    client = AsyncMock(people=people)
+    client.person.return_value.erased = True
+    (photo := tmp_path / "employee-17.jpg").write_bytes(b"photo")
+    entry = Entry(2, "employee-17", "Test Person", photo, groups=("lobby",))
+    asyncio.run(Upload(client, Report(tmp_path, as_json=False), readmit=False).run([entry]))
+    assert "erased" in entry.error
+    client.put_template.assert_not_called()

@@ -81,6 +81,25 @@ async def test_removals_go_first_and_a_waiting_enrolment_is_replaced(bench):
     assert await answers(bench) == [("busy", 1, None), ("b", 2, None), ("a", 2, None)]
 
 
+async def test_a_removed_face_does_not_outlive_a_new_photo_that_is_refused(bench):
+    terminal = await bench.add(Hikvision(refusals={digest(OTHER_PHOTO): "poorFaceQuality"}))
+    await bench.ask(person="a")
+    bench.hear(command(2, None, "a"))
+    bench.hear(command(3, OTHER_PHOTO, "a"))
+    assert await answers(bench) == [("a", 2, None), ("a", 3, "bad_photo")]
+    assert "a" not in terminal.faces
+
+
+async def test_an_enrolment_is_not_tried_again_after_its_removal_has_come(bench):
+    terminal = await bench.add(Hikvision(next_errors=["deviceBusy"]))
+    async with terminal.turn:
+        bench.hear(command(1, person="a"))
+        await eventually(lambda: terminal.open_calls)
+        bench.hear(command(2, None, "a"))
+    assert await answers(bench) == [("a", 2, None)]
+    assert [user for user, _ in terminal.history] == ["last"]
+
+
 async def test_each_terminal_is_worked_serially_and_one_that_hangs_holds_up_no_other(bench):
     stuck, free = await bench.add(ControlId(), "stuck"), await bench.add(Hikvision(latency=0.01))
     async with stuck.turn:

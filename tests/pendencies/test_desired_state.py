@@ -16,7 +16,10 @@ WINDOW = 12
 @pytest.fixture(scope="module")
 def d(deploy_for_module):
     env = {"RETOMA_PENDENCY_MIN_AGE": 3600, "RETOMA_PENDENCY_WINDOW": WINDOW}
-    return deploy_for_module("reception", "pendency", env=env)
+    deployment = deploy_for_module("pendency", env=env)
+    # So that it looks often for devices that have moved.
+    deployment.start("reception", env={"RETOMA_PENDENCY_EXPIRY": 5})
+    return deployment
 
 
 def test_a_new_photo_supersedes_a_pending_one_and_the_old_ack_does_not_clear_it(d, site_in):
@@ -77,7 +80,7 @@ def test_after_a_reconnect_what_was_in_flight_does_not_wait_for_a_long_backlog(d
     site.disconnect()
     site.connect()
     until(lambda: len(site.gateway.messages) == 2 * WINDOW)
-    assert {message["person"]["id"] for message in site.gateway.messages} == set(people[:WINDOW])
+    assert {message["person"] for message in site.gateway.messages} == set(people[:WINDOW])
 
 
 def test_a_template_is_on_exactly_the_devices_named_and_a_repeat_changes_nothing(d, site_in):
@@ -163,6 +166,28 @@ def test_a_moved_device_gets_everything_again_through_its_new_gateway(d, site_in
     new.settle(staying, leaving)
     until(lambda: not old.pendencies())
     assert {m["person"]: m["action"] for m in new.gateway.messages} == {staying: "enroll", leaving: "remove"}
+
+
+def test_what_an_old_gateway_might_still_apply_is_asked_again_once_that_has_expired(d, site_in):
+    old, new = site_in(d).connect(), site_in(d).connect()
+    (device,), (confirmed, waiting) = old.devices, old.people(2)
+    old.enrol(confirmed)
+    old.settle(confirmed)
+    old.tell("silent")
+    old.enrol(waiting)
+    old.pendency(person=waiting)
+    old.call("PUT", f"/devices/{device}", {"gateway": new.id})
+    new.call("DELETE", f"/people/{waiting}")
+    new.settle(confirmed, waiting)
+    before = len(new.gateway.messages)
+
+    d.sql("update placements set moved_at = moved_at - interval '1 hour' where device = $1", device)
+    (again,) = until(lambda: new.gateway.messages[before:])
+    assert (again["person"], again["action"]) == (waiting, "remove")
+    assert again["targets"][0]["version"] > max(
+        m["targets"][0]["version"] for m in new.gateway.messages[:before]
+    )
+    assert not d.sql("select from placements where device = $1 and moved_at is not null", device)
 
 
 def test_a_deleted_device_says_what_it_holds_and_loses_it_when_registered_again(d, site_in):

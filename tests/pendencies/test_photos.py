@@ -192,7 +192,8 @@ def test_only_so_many_wait_for_a_place():
             await enter()
         assert len(inside) == 2
         leave.set()
-        await asyncio.gather(*tasks, enter())
+        await asyncio.gather(*tasks)
+        await enter()
 
     asyncio.run(crowd())
 
@@ -313,5 +314,4 @@ def test_a_crowd_of_large_photos_takes_the_memory_of_a_few(d, site_in):
         while wait(puts, 0.01).not_done:
             most.append(reception.memory_info().rss)
     assert [put.result().status_code for put in puts] == [202] * 12
-    print("RSS", before >> 20, max(most) >> 20)
     assert max(most) - before < 12 * len(photo)

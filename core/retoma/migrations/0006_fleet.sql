@@ -17,8 +17,12 @@ from (
 ) named
 where (t.person, t.kind) = (named.person, named.kind);
 
--- The version of the last removal that an enrolment has taken the place of.
-alter table placements add replaced_removal bigint;
+alter table placements
+    -- The version of the last removal that an enrolment has taken the place of.
+    add replaced_removal bigint,
+    -- When the device left a gateway that had not confirmed this, until it has been asked once more.
+    add moved_at timestamptz;
+create index placements_moved on placements (moved_at) where moved_at is not null;
 
 -- Devices that were deleted while they might still hold templates, until they are registered again.
 create table deleted_devices (

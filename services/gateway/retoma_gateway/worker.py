@@ -52,9 +52,13 @@ class Worker:
         WAITING.labels(driver.terminal.id).set_function(lambda: sum(map(len, self._queues.values())))
 
     def take(self, job: Job) -> None:
-        """The job has the highest version, so it replaces any that waits for its person and kind."""
+        """The job has the highest version, so it replaces what waits for its person and kind.
+
+        But a removal stays, and goes first: a terminal that refuses a photo keeps the face that it had.
+        """
         key, queue = (job.person, job.kind), self._queues[job.action]
-        self._queues["enroll" if job.action == "remove" else "remove"].pop(key, None)
+        if job.action == "remove":
+            self._queues["enroll"].pop(key, None)
         if job.action == "enroll" and key not in queue and len(queue) >= MAX_WAITING:
             self._report(job, TerminalError("busy", f"{MAX_WAITING} enrolments wait for this terminal."))
         else:
@@ -78,6 +82,11 @@ class Worker:
         for pause in PAUSES:
             if error and error.code in PASSING:
                 await asyncio.sleep(pause)
+                if (
+                    job.action == "enroll"
+                    and self._versions.is_applied(job.person, job.kind, job.target) is None
+                ):
+                    return RESULTS.labels(job.target.device, "superseded").inc()
                 error = await self._attempt(job)
         if error:
             # Not the message: a terminal may quote the name in it.

@@ -4,6 +4,7 @@ from pydantic import Field
 
 from retoma.mqtt import MqttUrl
 from retoma.settings import Seconds, Settings
+from retoma_schemas.mqtt import EXPIRY
 
 
 class PendencySettings(Settings):
@@ -14,7 +15,7 @@ class PendencySettings(Settings):
     pendency_max_retries: Annotated[int, Field(ge=0, le=10**6)] = 3
     pendency_gc_interval: Seconds = 1800
     pendency_window: Annotated[int, Field(ge=1, le=1000)] = 50
-    pendency_expiry: Seconds = 300
+    pendency_expiry: Seconds = EXPIRY
     pendency_error_handler: Annotated[str, Field(pattern=r"^\w+(\.\w+)*:\w+$")] | None = None
     pendency_handler_timeout: Seconds = 5
 

@@ -56,6 +56,7 @@ async def serve(port: int) -> None:
         background=[
             intake.commit(),
             intake.count_backlog(),
+            access.ask_again_after_moves(service, settings.pendency_expiry),
             endings.listen(),
             endings.look_back(),
             sampler.read_tallies(),

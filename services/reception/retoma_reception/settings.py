@@ -3,6 +3,7 @@ from typing import Annotated
 from pydantic import Field, PositiveInt, SecretStr
 
 from retoma.settings import CommaList, Seconds, Settings
+from retoma_schemas.mqtt import EXPIRY
 
 
 class ReceptionSettings(Settings):
@@ -14,3 +15,5 @@ class ReceptionSettings(Settings):
     sample_interval: Annotated[float, Field(ge=0.1, le=10)] = 10
     # How long a sign-in to the console lasts.
     console_session: Seconds = 12 * 3600
+    # As the pendency service has it.
+    pendency_expiry: Seconds = EXPIRY

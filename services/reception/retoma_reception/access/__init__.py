@@ -5,9 +5,10 @@ from fastapi import APIRouter
 from retoma.outbox import Outbox
 from retoma.service import Service
 from retoma_reception.access import devices, gateways, pendencies, people
+from retoma_reception.access.moves import ask_again_after_moves
 from retoma_reception.access.pendencies import pendency_counts
 
-__all__ = ["pendency_counts", "router"]
+__all__ = ["ask_again_after_moves", "pendency_counts", "router"]
 
 
 def router(service: Service) -> APIRouter:

@@ -38,6 +38,22 @@ with found as (
 insert into devices values ($1, $2, $3)
 on conflict (id) do update set gateway = excluded.gateway, groups = excluded.groups
 
+-- name: note_move
+update placements p set moved_at = now()
+from holdings h
+where h.device = $1 and not h.confirmed and (p.person, p.kind, p.device) = (h.person, h.kind, $1)
+
+-- name: unsettled
+select person from placements where moved_at < now() - $1::interval order by moved_at limit $2
+
+-- name: settle
+with settled as (
+    update placements set moved_at = null
+    where person = any($2::text[]) and moved_at < now() - $1::interval
+    returning person, kind, device, gateway, action
+)
+select * from settled where gateway is not null
+
 -- name: unregister
 delete from devices where id = $1 returning gateway
 

@@ -80,6 +80,8 @@ def router(pool: Pool, outbox: Outbox) -> APIRouter:
                 await db.execute(SQL["register"], device, body.gateway, groups)
                 rows = await db.fetch(SQL["placements_of_device"], device, groups)
                 changed = [row for row in rows if moves or row["wanted"] != row["action"]]
+                if moves:
+                    await db.execute(SQL["note_move"], device)
                 if moves and old_gateway:
                     events += [_retired(device, row) for row in rows if row["gateway"]]
                     events.append(await _unblock(db, device, old_gateway))
