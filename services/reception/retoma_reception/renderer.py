@@ -22,11 +22,11 @@ class Renderer:
         self._children = Children(__name__, *apps)
 
     async def render(self, process_type: str, rendition: str, files: list[bytes | None]) -> bytes:
-        content: bytes
         try:
-            kind, content = await self._children.ask(process_type, rendition, files)
+            answer: tuple[str, bytes] = await self._children.ask(process_type, rendition, files)
         except (TimeoutError, Died) as error:
             raise Failed(f"Its process died, or took over {TIMEOUT} s: {error!r}") from None
+        kind, content = answer
         if kind != "made":
             raise Missing(content.decode()) if kind == "missing" else Failed(content.decode())
         return content
