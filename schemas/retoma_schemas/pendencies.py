@@ -156,6 +156,18 @@ class DeviceUnblocked(GatewayEvent):
     request: Version
 
 
+class PersonErased(Event):
+    """Changes no pendency. A database that is restored from before it erases the person again."""
+
+    type: Literal["PersonErased"] = "PersonErased"
+    person: Id
+    version: Version
+
+    @property
+    def key(self) -> str:
+        return self.person
+
+
 AnyDeliveryEvent = (
     PendencyCreated
     | SendClaimed
@@ -167,7 +179,7 @@ AnyDeliveryEvent = (
     | PendencyRetired
 )
 AnyGatewayEvent = PresenceChanged | DeviceBlocked | DeviceUnblocked
-AnyPendencyEvent = AnyDeliveryEvent | AnyGatewayEvent
+AnyPendencyEvent = AnyDeliveryEvent | AnyGatewayEvent | PersonErased
 
 
 class PersonId(BaseModel):

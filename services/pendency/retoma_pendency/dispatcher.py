@@ -25,6 +25,7 @@ from retoma_schemas.pendencies import (
     Action,
     AnyPendencyEvent,
     PendencySent,
+    PersonErased,
     PresenceChanged,
     SendClaimed,
 )
@@ -63,7 +64,7 @@ class Dispatcher:
     def accepted(self, batch: Sequence[Accepted[Key, AnyPendencyEvent, State]]) -> None:
         touched, clock = set(), time.monotonic()
         for partition, _, key, event, state in batch:
-            if not self._journal.owns(partition):
+            if isinstance(event, PersonErased) or not self._journal.owns(partition):
                 continue
             station = self._station(event.gateway, partition)
             if not isinstance(event, SendClaimed | PendencySent):

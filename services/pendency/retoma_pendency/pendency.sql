@@ -59,6 +59,8 @@ select coalesce(array_agg(device), '{}') as devices, coalesce(array_agg(version)
     (select data from templates where (person, kind) = ($2, $3) and $4 = 'enroll') as data
 from placements p
 where (person, kind) = ($2, $3) and gateway = $1 and action = $4
+    -- A restored database may know of an enrolment, and lack its template.
+    and ($4 = 'remove' or exists (select from templates where (person, kind) = ($2, $3)))
 
 -- name: keep_error_messages
 -- Not for an erased person, whose name they might quote.

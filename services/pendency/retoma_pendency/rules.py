@@ -24,6 +24,7 @@ from retoma_schemas.pendencies import (
     PendencyRearmed,
     PendencyRetired,
     PendencySent,
+    PersonErased,
     PresenceChanged,
     RetriesExhausted,
     SendClaimed,
@@ -131,10 +132,14 @@ def delivery_of(event: DeliveryEvent) -> DeliveryKey:
 
 
 def key_of(event: AnyPendencyEvent) -> Key:
+    if isinstance(event, PersonErased):
+        return DeliveryKey("", event.person, "")
     return delivery_of(event) if isinstance(event, DeliveryEvent) else event.gateway
 
 
 def evolve(state: State | None, event: AnyPendencyEvent, owner: str | None) -> State | None:
+    if isinstance(event, PersonErased):
+        return state
     if isinstance(event, SendClaimed | PresenceChanged) and event.worker != owner:
         return state
     if isinstance(event, DeliveryEvent):

@@ -1,5 +1,6 @@
 """The business tables that steps read and write."""
 
+import asyncio
 from collections.abc import Sequence
 
 from retoma.database import Pool, queries
@@ -14,7 +15,14 @@ SQL = queries("retoma_processor", "store.sql")
 
 
 async def documents(db: Pool, ids: Sequence[str]) -> dict[str, bytes]:
-    return {str(row["id"]): row["body"] for row in await db.fetch(SQL["documents"], ids)}
+    """After a restore, waits until reception has taken the missing ones back from the log."""
+    is_final = False
+    while True:
+        found = {str(row["id"]): row["body"] for row in await db.fetch(SQL["documents"], ids)}
+        if is_final or found.keys() >= set(ids):
+            return found
+        while not (is_final := await db.fetchval(SQL["is_checked"])):
+            await asyncio.sleep(0.25)
 
 
 class Store:

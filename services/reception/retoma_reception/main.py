@@ -1,3 +1,5 @@
+from functools import partial
+
 from fastapi import Depends, FastAPI
 
 from retoma.apps import load_process_types
@@ -14,6 +16,9 @@ from retoma_reception.intake import Intake
 from retoma_reception.keys import Keyring
 from retoma_reception.openapi import serve_openapi
 from retoma_reception.problems import answer_with_problems
+from retoma_reception.restore.check import Check
+from retoma_reception.restore.documents import recover_documents
+from retoma_reception.restore.doors import recover_doors
 from retoma_reception.samples import Sampler
 from retoma_reception.settings import ReceptionSettings
 from retoma_reception.submit import Submit
@@ -34,10 +39,13 @@ async def serve(port: int) -> None:
     app = FastAPI(title="Retoma", docs_url=None, redoc_url=None, openapi_url=None)
     app.router.routes += health_routes(service.waiting_for)
     recorded = Depends(actions.Recorder(service.db).around, scope="function")
+    doors = Check(service, "pendencies", recover_doors)
+    app.include_router(
+        access.router(service), prefix="/v1", dependencies=[Depends(doors.hold_changes), recorded]
+    )
     for router in (
         processes.router(service.db, types, endings),
         steering.router(service, endings),
-        access.router(service),
         directory.router(service.db),
         overview.router(service.db, types),
         actions.router(service.db),
@@ -54,6 +62,8 @@ async def serve(port: int) -> None:
         port,
         app=Console(service, gate, Sessions(service.db, keyring, settings.console_session)),
         background=[
+            doors.run(),
+            Check(service, "processes", partial(recover_documents, types)).run(),
             intake.commit(),
             intake.count_backlog(),
             access.ask_again_after_moves(service, settings.pendency_expiry),

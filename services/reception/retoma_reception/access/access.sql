@@ -44,7 +44,11 @@ from holdings h
 where h.device = $1 and not h.confirmed and (p.person, p.kind, p.device) = (h.person, h.kind, $1)
 
 -- name: unsettled
-select person from placements where moved_at < now() - $1::interval order by moved_at limit $2
+-- Nothing is asked from tables that may be older than the log.
+select person from placements
+where moved_at < now() - $1::interval and not exists (select from unchecked_logs where topic = 'pendencies')
+order by moved_at
+limit $2
 
 -- name: settle
 with settled as (
@@ -167,6 +171,11 @@ with messages as (
     where source like 'retoma/gateways/%' and position(convert_to('"' || $1 || '"', 'utf8') in payload) > 0
 )
 delete from people where id = $1 returning true
+
+-- name: record_erasure
+insert into erasures values ($1, nextval('versions'))
+on conflict (person) do update set version = excluded.version
+returning version
 
 -- name: name
 select name from people where id = $1

@@ -14,7 +14,8 @@ from retoma_reception.access.templates import Templates, UploadRoute, turn_of
 from retoma_reception.access.turns import Turn
 from retoma_reception.access.uploads import Upload, Uploads
 from retoma_reception.problems import Problem
-from retoma_schemas.pendencies import MAX_DEVICES, Action, Id, PendencyCreated
+from retoma_schemas.base import now
+from retoma_schemas.pendencies import MAX_DEVICES, Action, Id, PendencyCreated, PersonErased
 
 
 class Template(BaseModel, json_schema_extra={"anyOf": [{"required": ["devices"]}, {"required": ["groups"]}]}):
@@ -122,6 +123,8 @@ def router(pool: Pool, outbox: Outbox) -> APIRouter:
             await db.execute(SQL["lock_people"], [person])
             enrolled = await db.fetch(SQL["enrolments"], [person])
             existed = await db.fetchval(SQL["erase"], person)
+            version = await db.fetchval(SQL["record_erasure"], person)
+            events.append(PersonErased(at=now(), person=person, version=version))
             events += await place(db, [Placement(**row, action="remove") for row in enrolled])
             return await _describe(db, person, existed=bool(existed))
 
