@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple
 from zlib import crc32
 
+from asyncpg import Record
 from confluent_kafka import Message, murmur2
 from pydantic import ValidationError
 
@@ -53,6 +54,12 @@ class Partition(Generic[K, E, S]):
     def first_offset(self) -> int:
         """Reading begins one record early, to make sure that the log is still the one that was folded."""
         return max(0, self.next_offset - 1)
+
+    def stands_on(self, position: Record) -> bool:
+        """Whether the tables are still ours, and have all that we wrote: a failover can lose the end."""
+        return bool(
+            position["epoch"] == self.ownership.epoch and position["next_offset"] >= self.written_offset
+        )
 
     def may_have(self, key: K) -> bool:
         if self.last_key is None or key <= self.last_key:
@@ -189,14 +196,10 @@ class Fold(Generic[K, E, S]):
         return taken
 
     async def write(self, db: Connection, snapshots: Sequence[Snapshot[K, E, S]]) -> list[Partition[K, E, S]]:
-        """Call it in a transaction. Returns the partitions that someone else now holds, left unwritten."""
+        """Call it in a transaction. Returns the partitions whose rows are no longer ours, left unwritten."""
         rows = await db.fetch(SQL["lock"], self.projection.name, [s.partition.number for s in snapshots])
         stored = {row["partition"]: row for row in rows}
-        fenced = [
-            s.partition
-            for s in snapshots
-            if stored[s.partition.number]["epoch"] != s.partition.ownership.epoch
-        ]
+        fenced = [s.partition for s in snapshots if not s.partition.stands_on(stored[s.partition.number])]
         # A commit whose reply was lost is tried again, and must not be applied twice.
         due = [
             s

@@ -37,3 +37,16 @@ def test_rebuilding_under_load_repeats_no_step_and_loses_no_notification(deploy)
     site.counts_reach(completed=3000)
     assert len(site.ledger()) == 9000
     assert {each["process_id"] for each in site.records("notifications")} == set(processes)
+
+
+def test_tables_that_fall_back_under_a_running_processor_catch_up_from_the_log(deploy):
+    site = Site(deploy, RETOMA_PARTITIONS=1)
+    first = site.reaches(site.submit(), "completed")["id"]
+    # What a failover to a replica that was behind would leave.
+    site.sql(
+        "with p as (delete from processes), h as (delete from process_history),"
+        " c as (delete from process_counts) update positions set next_offset = 0, owner = null, owner_epoch = 0 where topic = 'processes'"
+    )
+    site.submit()
+    site.counts_reach(completed=2)
+    assert site.steps_run(first) == ["first", "second", "third"]
