@@ -45,7 +45,8 @@ def test_tables_that_fall_back_under_a_running_processor_catch_up_from_the_log(d
     # What a failover to a replica that was behind would leave.
     site.sql(
         "with p as (delete from processes), h as (delete from process_history),"
-        " c as (delete from process_counts) update positions set next_offset = 0, owner = null, owner_epoch = 0 where topic = 'processes'"
+        " c as (delete from process_counts) update positions"
+        " set next_offset = 0, owner = null, owner_epoch = 0 where topic = 'processes'"
     )
     site.submit()
     site.counts_reach(completed=2)

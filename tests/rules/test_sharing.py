@@ -96,3 +96,11 @@ def test_an_outage_lasts_until_a_probe_succeeds_and_then_retries_double_each_sec
     up = Outage("d", at, at, told=True)
     assert [up.allowance(at + timedelta(seconds=n)) for n in range(3)] == [4, 8, 16]
     assert judge("d", up, Calls(9, 0), at + timedelta(seconds=RAMP)) is None
+
+
+def test_an_outage_whose_backlog_drained_while_the_watch_was_away_is_over():
+    at = now()
+    assert judge("bank", Outage("bank", at, told=True), Calls(0, 0), at).recovered_at is None
+    drained = Outage("bank", at, told=True, drained=True)
+    assert judge("bank", drained, Calls(0, 0), at).recovered_at == at
+    assert judge("bank", drained, Calls(0, 3), at).recovered_at is None

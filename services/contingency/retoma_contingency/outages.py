@@ -30,6 +30,8 @@ class Outage:
     began_at: datetime
     recovered_at: datetime | None = None
     told: bool = False
+    # The watch was away, and all that waited has got through unseen. No more calls may come to judge by.
+    drained: bool = False
 
     def allowance(self, now: datetime) -> int:
         """Retries for the next second."""
@@ -52,7 +54,8 @@ def judge(destination: str, outage: Outage | None, calls: Calls, now: datetime) 
     if outage and not outage.told:
         return outage
     if outage and not outage.recovered_at:
-        return replace(outage, recovered_at=now, told=False) if calls.answered else outage
+        is_back = calls.answered or (outage.drained and not calls.failures)
+        return replace(outage, recovered_at=now, told=False) if is_back else outage
     if calls.failures >= MIN_FAILURES and not calls.answered:
         return Outage(destination, now)
     if outage and outage.recovered_at and (now - outage.recovered_at).total_seconds() < RAMP:

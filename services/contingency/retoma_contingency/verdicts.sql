@@ -1,5 +1,8 @@
 -- name: outages
-select destination, began_at, recovered_at, told from destination_outages
+select destination, began_at, recovered_at, told, case when expires_at < now() then not exists (
+    select from processes where status in (1, 2) and destination = outage.destination
+) else false end as drained
+from destination_outages as outage
 
 -- name: renew
 insert into destination_outages (destination, began_at, recovered_at, allowance, told, expires_at)
