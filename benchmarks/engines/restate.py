@@ -3,7 +3,7 @@
 import json
 
 from benchmarks import peers
-from benchmarks.checks import require
+from benchmarks.checks import Invalid, count_down, require
 from benchmarks.engines.engine import JSON, Engine, Listener
 from benchmarks.namespace import require_isolation
 from retoma_cli.local.ports import LOOPBACK
@@ -43,6 +43,15 @@ class Restate(Engine):
         await self.launch(server, worker)
         self._ingress, self._admin = server.url, f"http://{LOOPBACK}:{ports['admin']}"
         await self.request("POST", f"{self._admin}/deployments", json.dumps({"uri": worker.url}).encode())
+        await count_down("Restate's partition", self._is_starting, pause=0.2)
+
+    async def _is_starting(self) -> bool:
+        """Queries fail until the partition has a leader."""
+        try:
+            await self.unfinished()
+        except Invalid:
+            return True
+        return False
 
     async def submit(self, process_type: str, document: bytes) -> None:
         await self.request("POST", f"{self._ingress}/{process_type}/run/send", document)
