@@ -14,6 +14,7 @@ from retoma_schemas.base import Event
 MAX_RECORD = 2 * 2**20 + 2**16
 MAX_BATCH = MAX_RECORD + 2**16
 BY_KEY = -1
+LINGER_MS = 50
 
 # Topic, key, value and partition.
 Outgoing = tuple[str, str | bytes | None, bytes | None, int]
@@ -45,25 +46,24 @@ class Log:
     """What is appended during one turn of the event loop goes out together at the end of it.
 
     The client sends a request for each partition as soon as it has anything, and the broker flushes
-    each request. Lingering would gather more, but would delay a lone process at every step.
+    each request. Lingering gathers more, but would delay a lone process at every step. So only a busy
+    caller asks for it, and only for events that later ones may overtake.
     """
 
     def __init__(self, settings: Settings) -> None:
-        self._producer = Producer(
-            client_config(settings)
-            | {
-                "enable.idempotence": True,
-                "partitioner": "murmur2_random",
-                "linger.ms": 0,
-                "message.max.bytes": MAX_BATCH,
-                "message.timeout.ms": 30_000,
-                "queue.buffering.max.kbytes": 32 * 1024,
-                "error_cb": self._on_error,
-            }
-        )
+        self._config = client_config(settings) | {
+            "enable.idempotence": True,
+            "partitioner": "murmur2_random",
+            "message.max.bytes": MAX_BATCH,
+            "message.timeout.ms": 30_000,
+            "queue.buffering.max.kbytes": 32 * 1024,
+            "error_cb": self._on_error,
+        }
+        # By their linger, which cannot be changed once a producer is made.
+        self._producers = {0: Producer(self._config | {"linger.ms": 0})}
         self._fatal: KafkaError | None = None
         self._refused: tuple[float, KafkaError] | None = None
-        self._outgoing = defaultdict[tuple[str, int, Batch | None], list[dict[str, Any]]](list)
+        self._outgoing = defaultdict[tuple[int, str, int, Batch | None], list[dict[str, Any]]](list)
 
     def append(self, topic: str, event: Event, partition: int = BY_KEY) -> None:
         """Appends with no receipt, for a caller that will notice if the event never comes."""
@@ -76,10 +76,12 @@ class Log:
         value: bytes | None,
         partition: int = BY_KEY,
         batch: "Batch | None" = None,
+        *,
+        linger: bool = False,
     ) -> None:
         if not self._outgoing:
             asyncio.get_running_loop().call_soon(self.send)
-        self._outgoing[topic, partition, batch].append({"key": key, "value": value})
+        self._outgoing[LINGER_MS * linger, topic, partition, batch].append({"key": key, "value": value})
 
     def batch(self) -> "Batch":
         return Batch(self)
@@ -91,9 +93,14 @@ class Log:
         return await batch.confirmed()
 
     def send(self) -> None:
-        for (topic, partition, batch), records in self._outgoing.items():
+        for (linger_ms, topic, partition, batch), records in self._outgoing.items():
+            if linger_ms not in self._producers:
+                self._producers[linger_ms] = Producer(self._config | {"linger.ms": linger_ms})
             receipt = {"on_delivery": batch.on_delivery} if batch else {}
-            if self._producer.produce_batch(topic, records, partition, **receipt) < len(records) and batch:
+            if (
+                self._producers[linger_ms].produce_batch(topic, records, partition, **receipt) < len(records)
+                and batch
+            ):
                 for record in records:
                     if "_error" in record:
                         batch.failed(record["_error"], (topic, record["key"], record["value"], partition))
@@ -101,7 +108,8 @@ class Log:
 
     def poll(self) -> None:
         self.send()
-        self._producer.poll(0)
+        for producer in self._producers.values():
+            producer.poll(0)
 
     async def tend(self) -> NoReturn:
         """A producer that is not polled fills up and stalls."""
@@ -120,7 +128,8 @@ class Log:
 
     def close(self) -> None:
         self.send()
-        self._producer.flush(1)
+        for producer in self._producers.values():
+            producer.flush(1)
 
     def _on_error(self, error: KafkaError) -> None:
         if error.fatal():

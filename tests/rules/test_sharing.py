@@ -104,3 +104,14 @@ def test_an_outage_whose_backlog_drained_while_the_watch_was_away_is_over():
     drained = Outage("bank", at, told=True, drained=True)
     assert judge("bank", drained, Calls(0, 0), at).recovered_at == at
     assert judge("bank", drained, Calls(0, 3), at).recovered_at is None
+
+
+def test_events_linger_only_in_a_busy_pool_with_room_and_never_while_holding_a_thread():
+    pool = Pool(1000, 10**6, 64, {})
+    lone, plain = pool.take(1, needs()), pool.take(1, needs(thread=True))
+    assert not pool.can_linger(lone)
+    for _ in range(300):
+        pool.take(1, needs())
+    assert (pool.can_linger(lone), pool.can_linger(plain)) == (True, False)
+    fill(pool, needs())
+    assert not pool.can_linger(lone)

@@ -10,6 +10,8 @@ from retoma_processor.limits import Permits
 # A destination may hold this many times the slots that are still free. One alone gets four fifths of
 # the pool, and however many hang, some is left for the rest.
 GREED = 4
+# With this many slots taken and as many free, fewer Kafka requests are worth more than quicker ones.
+CROWD = 100
 
 
 @dataclass(slots=True)
@@ -75,6 +77,13 @@ class Pool:
 
     def is_out_of_threads(self) -> bool:
         return self._free_threads <= self._threads // (1 + GREED)
+
+    def can_linger(self, slot: Slot) -> bool:
+        """Whether its events may take a little longer, as the pool is busy and it holds nothing scarce."""
+        needs = slot.needs
+        return CROWD <= self.free <= self._size - CROWD and not (
+            needs and (needs.thread or needs.destination in self._permits)
+        )
 
     def is_limited(self, destination: str) -> bool:
         return destination in self._permits

@@ -89,7 +89,9 @@ class Runs:
         run.pending, run.appended_at = event, time.monotonic()
         value, partition = event.encode(), run.partition
         partition.echoes[value] = event
-        self.service.log.append_encoded(self._topic, run.state.id, value, partition.number)
+        self.service.log.append_encoded(
+            self._topic, run.state.id, value, partition.number, linger=self.pool.can_linger(run.slot)
+        )
 
     def begin(self, run: Run, attempt: Attempt) -> None:
         assert run.pending

@@ -27,6 +27,8 @@ MAX_QUEUED = 32 * 2**20
 PATIENCE = 10
 # A commit has a fixed cost, so the next group is left to grow for this long for each request of the last.
 CYCLE_PER_REQUEST, MAX_CYCLE = 0.001, 0.014
+# From this many documents in one commit, their events wait a little for those of the next.
+CROWD = 4
 
 
 @dataclass(slots=True)
@@ -122,7 +124,9 @@ class Intake:
                 repeats.append(submission)
             # If this append is lost, or Kafka is away, the contingency job makes it from the stored row.
             elif not submission.problem:
-                self._service.log.append_encoded(topic, submission.id, submission.event)
+                self._service.log.append_encoded(
+                    topic, submission.id, submission.event, linger=len(rows) >= CROWD
+                )
         if repeats:
             asked = zip(*((s.type, s.key, s.document) for s in repeats), strict=True)
             for row in await db.fetch(SQL["earlier"], *asked):
