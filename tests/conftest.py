@@ -1,4 +1,5 @@
 import shutil
+import signal
 from contextlib import ExitStack, closing, contextmanager
 
 import pytest
@@ -21,6 +22,8 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.stash[OPEN_DEPLOYMENTS] = []
+    # A shell's background job ignores Ctrl-C, and the commands that tests interrupt would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(wrapper=True)
