@@ -35,6 +35,7 @@ UNAVAILABLE = (
 COMMAND_TIMEOUT = 15
 
 _SESSION = {
+    "application_name": "retoma",
     # A frozen worker must not keep its locks from the one that takes over.
     "idle_in_transaction_session_timeout": "4s",
     # Plans are cached, and one made while a table was small would go on scanning it once it is large.

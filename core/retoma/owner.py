@@ -165,6 +165,7 @@ class Owner(Generic[K, E, S]):
     async def _acquire(self, numbers: list[int]) -> list[Partition[K, E, S]]:
         after_outage = self._service.calm_for() < AFTERMATH
         name, partitions = self._service.settings.instance_id or "worker", []
+        await self._service.db.execute(SQL["end_frozen"])
         async with self._service.db.acquire() as db, db.transaction():
             rows = await db.fetch(SQL["acquire"], self._name, numbers, self._highest_epoch)
             last_key = await self._fold.projection.last_key(db)

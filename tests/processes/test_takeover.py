@@ -1,7 +1,9 @@
 """Workers that die, freeze, leave and join."""
 
+import asyncio
 from collections import Counter
 
+from retoma.database import open_pool
 from tests.processes.site import Site
 
 STEPS = ["first", "second", "third"]
@@ -175,3 +177,23 @@ def test_the_pool_is_bounded_in_bytes(deploy):
     site.counts_reach(processing=4, waiting=16)
     site.open("bytes")
     site.counts_reach(completed=20)
+
+
+def test_a_worker_frozen_in_the_middle_of_a_statement_does_not_keep_its_locks(deploy):
+    site = Site(deploy, services=("reception", "contingency"))
+
+    async def freeze():
+        pool = await open_pool(site.settings)
+        connection = await pool.acquire()
+        await connection.execute("begin; select from positions for update")
+        # Prepared and never run, so the session does not count as idle.
+        await connection.prepare("select 1")
+        return pool, connection
+
+    with asyncio.Runner() as runner:
+        pool, _ = runner.run(freeze())
+        stuck = "select from pg_stat_activity where query = 'select 1' and now() - state_change > '5 s'"
+        site.until(lambda: site.sql(stuck))
+        site.start("processor")
+        site.reaches(site.submit(), "completed")
+        pool.terminate()

@@ -10,6 +10,12 @@ from locked
 where topic = $1 and positions.partition = locked.partition
 returning positions.*, (select partitions from topics where name = $1) as among
 
+-- name: end_frozen
+-- The idle time-out misses a worker that froze in the middle of sending a statement, locks and all.
+select pg_terminate_backend(pid) from pg_stat_activity
+where datname = current_database() and usename = current_user and application_name = 'retoma'
+    and backend_xid is not null and wait_event_type = 'Client' and state_change < now() - interval '4 s'
+
 -- name: lock
 select partition, epoch, next_offset from positions
 where topic = $1 and partition = any($2::int[])
