@@ -15,11 +15,11 @@ has() {
 }
 
 python_says() {
-  "$python" -c "import os, sys, sysconfig; sys.exit(not ($1))" 2>/dev/null
+  "$1" -c "import os, sys, sysconfig; sys.exit(not ($2))" 2>/dev/null
 }
 
 is_recent() {
-  "$1" -c 'import sys; sys.exit(sys.version_info < (3, 15))' 2>/dev/null
+  python_says "$1" 'sys.version_info >= (3, 15)'
 }
 
 find_python() {
@@ -59,13 +59,14 @@ find_python || fail "Retoma needs Python 3.15 or newer${PYTHON:+, and PYTHON=$PY
   "Install one, for example with: uv python install 3.15" "If it is not on PATH, run: make PYTHON=/path/to/python"
 debian_python=$("$python" -c 'import sys; print("python%d.%d" % sys.version_info[:2])')
 missing=()
-python_says '__import__("ensurepip")' || missing+=("$debian_python-venv")
+python_says "$python" '__import__("ensurepip")' || missing+=("$debian_python-venv")
 has initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || missing+=(postgresql)
 has mosquitto || missing+=(mosquitto)
 # Not every Python package has a wheel for Arm.
 if [ "$(uname -m)" != x86_64 ]; then
   has cc || missing+=(gcc libc6-dev)
-  python_says 'os.path.exists(sysconfig.get_path("include") + "/Python.h")' || missing+=("$debian_python-dev")
+  python_says "$python" 'os.path.exists(sysconfig.get_path("include") + "/Python.h")' ||
+    missing+=("$debian_python-dev")
 fi
 [ ${#missing[@]} = 0 ] || install_packages "${missing[@]}"
 if [ "${1:-}" = --for-tests ]; then

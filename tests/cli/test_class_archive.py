@@ -4,6 +4,7 @@ import pytest
 
 from retoma_cli.local import class_archive, kafka
 from retoma_cli.local.folder import DataFolder
+from retoma_cli.local.jars import kafka_jars
 
 
 @pytest.fixture
@@ -16,7 +17,7 @@ def load_kafka(tmp_path):
             broker.run_java("Kafka", "-Xlog:class+load", "kafka.Kafka", "--version")
         return next(line for line in broker.log.read_text().splitlines() if " kafka.Kafka " in line)
 
-    class_archive.prepare()
+    class_archive.prepare(kafka_jars())
     return load
 
 

@@ -99,9 +99,8 @@ class Caller:
     def sign(self, xml, signer):
         key, certificate = self.identity(signer) if isinstance(signer, str) else signer
         root = etree.fromstring(xml.encode(), etree.XMLParser(remove_blank_text=True))
-        return signing.sign(etree.tostring(root, encoding="unicode"), Credential("", certificate, key, None))[
-            0
-        ]
+        credential = Credential("", certificate, key, None)
+        return signing.sign(etree.tostring(root, encoding="unicode"), credential)[0]
 
     def invoice(self, number=None, change=lambda xml: xml, signer=None, **options):
         xml = invoices.invoice(number or next(numbers), **options).decode()

@@ -11,7 +11,6 @@ import zlib
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
-import asyncpg
 import httpx
 import psutil
 import pytest
@@ -25,6 +24,7 @@ from retoma_reception.photos.profile import BadPhoto, is_in_profile
 from retoma_reception.places import MAX_WAITING, Busy, Places
 from tests.harness import until
 from tests.pendencies.site import NAME, PHOTO, digest
+from tests.processes.site import holding
 
 # Top left, top right, bottom left and bottom right.
 CORNERS = [(200, 30, 30), (30, 200, 30), (30, 30, 200), (128, 128, 128)]
@@ -257,21 +257,17 @@ def test_a_crowd_of_photos_shares_a_few_workers_and_a_bad_one_spoils_no_other(d,
     assert 0 < len(workers(d)) <= WORKERS
 
 
-async def once_taken_in(d, put):
+def once_taken_in(d, put):
     """Holds reception's look at the stored photo behind a lock, as a finished query leaves no trace."""
     asking = """
         select from pg_stat_activity
         where datname = current_database() and wait_event_type = 'Lock'
             and query like 'select data from templates%'
     """
-    db = await asyncpg.connect(d.env["RETOMA_DATABASE_URL"])
-    try:
-        await db.execute("begin; lock table templates")
+    with holding(d, "lock table templates"):
         begun = put()
-        await asyncio.to_thread(until, lambda: d.sql(asking))
-        return begun
-    finally:
-        await db.close()
+        until(lambda: d.sql(asking))
+    return begun
 
 
 @pytest.mark.parametrize("later", ["photo", "erasure"])
@@ -284,7 +280,7 @@ def test_a_slow_photo_stalls_nobody_else_and_does_not_overtake_a_later_change(d,
     worker.suspend()
     with ThreadPoolExecutor() as pool:
         try:
-            first = asyncio.run(once_taken_in(d, lambda: pool.submit(site.enrol, person, photo=slow)))
+            first = once_taken_in(d, lambda: pool.submit(site.enrol, person, photo=slow))
             if later == "photo":
                 second = pool.submit(site.enrol, person)
             else:

@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 
@@ -11,8 +12,8 @@ from retoma_cli.local.jars import kafka_jars
 from retoma_cli.local.kafka import Kafka, archive_path
 
 
-def prepare() -> None:
-    jars, archive = kafka_jars(), archive_path()
+def prepare(jars: Iterable[Path]) -> None:
+    archive = archive_path()
     # Java ignores an archive of jars that have been written since.
     if archive.exists() and archive.stat().st_mtime >= max(jar.stat().st_mtime for jar in jars):
         return
@@ -38,10 +39,10 @@ def prepare() -> None:
 
 if __name__ == "__main__":
     try:
-        kafka_jars()
+        jars = kafka_jars()
     except SetupError as error:
         sys.exit(str(error))
     try:
-        prepare()
+        prepare(jars)
     except (SetupError, OSError) as error:
         print(f"Kafka will start more slowly, with no archive of its classes: {error}", file=sys.stderr)

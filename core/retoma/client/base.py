@@ -10,7 +10,7 @@ import re
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from types import MethodType
-from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, overload
+from typing import Any, ClassVar, Concatenate, overload
 from urllib.parse import SplitResult, urlsplit
 
 import msgspec
@@ -20,10 +20,7 @@ from retoma.client.errors import TRY_AGAIN, BadArgument
 from retoma.client.models import Page
 from retoma.client.tries import Tries
 from retoma.client.wire import NoReply, NotSent, Reply, Request, Untrusted, detail_of, path
-
-if TYPE_CHECKING:
-    from retoma.client import AsyncClient, Client
-
+lazy from retoma.client import AsyncClient, Client
 
 PAGE = 500
 _URL = re.compile(r"https?://([\w.-]+|\[[0-9a-f:.]+\])(:[0-9]+)?(/[\w.~%/-]*)?", re.ASCII | re.IGNORECASE)
