@@ -82,7 +82,7 @@ def receiver():
 
 
 def test_the_releases_are_recorded():
-    assert {recording.folder.name for recording in RECORDINGS} >= {"0.1.0", "0.2.0"}
+    assert {recording.folder.name for recording in RECORDINGS} >= {"0.1.0", "0.2.0", "0.3.0"}
 
 
 def test_a_rebuild_gives_the_rows_that_were_recorded(site, recording):
