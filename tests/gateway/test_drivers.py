@@ -5,14 +5,17 @@ import io
 import ssl
 
 import pytest
+import trustme
 from aiohttp import web
 from PIL import Image
 
+from retoma_gateway import driver
 from retoma_gateway.drivers.controlid import user_id
 from retoma_simulators.gateway.photos import photo
 from retoma_simulators.sefaz import pki
 from retoma_simulators.terminals import ControlId, Hikvision, digest
 from tests.gateway.bench import NAME, OTHER_PHOTO, PERSON, PHOTO
+from tests.harness.authorities import without_key_usage
 
 pytestmark = pytest.mark.anyio
 FIRMWARES = {
@@ -165,6 +168,16 @@ async def test_a_certificate_must_be_trusted_or_pinned(bench, tmp_path):
         await bench.ask(devices=["unknown"]) == await bench.ask(devices=["changed"]) == "device_misconfigured"
     )
     assert not any(other.calls for other in others)
+
+
+async def test_a_plain_private_authority_vouches_for_a_terminal(bench, tmp_path, monkeypatch):
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    (tmp_path / "ca.pem").write_bytes(without_key_usage(authority))
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    monkeypatch.setattr(driver, "_system_authorities", driver._system_authorities.__wrapped__)
+    await bench.add(ControlId(), tls=tls)
+    assert await bench.ask() == "ok"
 
 
 async def test_controlid_keeps_its_session_and_logs_in_again_when_it_expires(bench):
