@@ -21,7 +21,7 @@ from retoma_simulators.gateway import Gateway
 from retoma_simulators.gateway.photos import photo
 from retoma_simulators.sefaz import invoices, pki
 from tests.conftest import running_servers
-from tests.formats import since_0_2
+from tests.formats import since_0_2, since_0_3
 from tests.formats.recording import GATEWAYS, SETTINGS, VERSIONS
 from tests.harness import ROOT, Deployment, clean_environment, until
 from tests.pendencies.site import QUICK
@@ -90,7 +90,8 @@ def play_doors(site):
             enrol(2, "good", "deleted", "moved")
             enrol(3, "good", "silent", "offline")
             enrol(4, "good")
-            for number in range(1, 5):
+            enrol(7, since_0_3.DOOR)
+            for number in (1, 2, 3, 4, 7):
                 confirmed(number)
         until(lambda: call("GET", "/devices/offline")["gateway_online"] is False)
         near.set_behaviour("refusing", "fail", "no_face")
@@ -101,6 +102,7 @@ def play_doors(site):
         call("DELETE", "/people/employee-3")
         call("DELETE", "/people/employee-4")
         enrol(5, "refusing", "silent", "blocked", "offline")
+        since_0_3.enrol_again(site)
         confirmed(4)
         pendency(device="refusing", gave_up=True)
         pendency(device="silent", gave_up=True)
@@ -159,7 +161,7 @@ def play_invoices(site, sefaz):
 
 def answers(site):
     paths = ["/stats", "/processes", "/devices", "/pendencies", *since_0_2.PATHS]
-    paths += [f"/people/employee-{number}" for number in range(1, 6)]
+    paths += [f"/people/employee-{number}" for number in (1, 2, 3, 4, 5, 7)]
     paths += [f"/processes/{row['id']}/events" for row in site.sql("select id from documents order by id")]
     return {path: site.http.get(f"/v1{path}").raise_for_status().json() for path in paths}
 

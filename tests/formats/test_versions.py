@@ -10,7 +10,7 @@ import pytest
 from retoma_simulators.gateway import Gateway
 from retoma_simulators.sefaz import invoices, prepare
 from tests.fiscal.support import verified
-from tests.formats import since_0_2
+from tests.formats import since_0_2, since_0_3
 from tests.formats.recording import GATEWAYS, RECORDINGS, SETTINGS
 from tests.harness import until
 from tests.processes.site import Site
@@ -117,7 +117,7 @@ def test_it_opens_whole_and_what_was_in_flight_finishes(site, recording, receive
 
     sefaz.wait_ready()
     site.start_all("processor", "contingency", "pendency")
-    finish_deliveries(site)
+    finish_deliveries(site, recording)
     if not is_first:
         since_0_2.check_keys(site, recording.json("keys"))
         since_0_2.send_the_last_signal(site)
@@ -156,7 +156,7 @@ def check_invoices(site, recording, sefaz):
         assert len(sends) == (key not in earlier)
 
 
-def finish_deliveries(site):
+def finish_deliveries(site, recording):
     def pendencies():
         return site.http.get("/v1/pendencies").json()["items"]
 
@@ -174,6 +174,9 @@ def finish_deliveries(site):
         held = {
             door: [each["person"] for each in it] for door, it in (near.holdings() | far.holdings()).items()
         }
+        if recording.folder.name not in ("0.1.0", "0.2.0"):
+            since_0_3.check_the_removal_went_first(far)
+            held[since_0_3.DOOR].remove(since_0_3.PERSON)
         assert {door: people for door, people in held.items() if people and door != "grouped"} == {
             **{door: ["employee-5"] for door in ("refusing", "silent", "blocked", "offline")},
             "moved": ["employee-2"],
