@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, get_type_hints
+from typing import Any, get_type_hints, overload
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import from_json
@@ -126,8 +126,24 @@ class Process:
 
         return add
 
+    @overload
+    def step[StepFunction: Callable[..., Any]](self, function: StepFunction, /) -> StepFunction: ...
+    @overload
     def step[StepFunction: Callable[..., Any]](
         self,
+        /,
+        *,
+        name: str | None = ...,
+        destination: str | Callable[[Context], str] | None = ...,
+        timeout: float | None = ...,
+        cancellable: bool = ...,
+        max_attempts: int | None = ...,
+        max_backoff: float = ...,
+    ) -> Callable[[StepFunction], StepFunction]: ...
+    def step[StepFunction: Callable[..., Any]](
+        self,
+        function: StepFunction | None = None,
+        /,
         *,
         name: str | None = None,
         destination: str | Callable[[Context], str] | None = None,
@@ -135,8 +151,8 @@ class Process:
         cancellable: bool = True,
         max_attempts: int | None = None,
         max_backoff: float = 300,
-    ) -> Callable[[StepFunction], StepFunction]:
-        """Adds the decorated function as the next step.
+    ) -> StepFunction | Callable[[StepFunction], StepFunction]:
+        """Adds the decorated function as the next step. With no options, the parentheses may be left out.
 
         name: what the log calls the step; the function's name by default.
         destination: the outside service that the step calls, or a function of `ctx` that names it.
@@ -145,6 +161,8 @@ class Process:
         max_attempts: failures after which the process is parked; no limit by default.
         max_backoff: the longest wait between failures, in seconds.
         """
+        if function is not None and not callable(function):
+            raise TypeError(f"process {self.name!r}: name a step's options, as in step(name={function!r})")
         # These go into events, where a value of another type would stop the processor.
         optional = {"timeout": timeout, "max_attempts": max_attempts}
         limits = {option: value for option, value in optional.items() if value is not None}
@@ -169,7 +187,7 @@ class Process:
             )
             return function
 
-        return add
+        return add if function is None else add(function)
 
 
 def checked_label(name: str, value: object) -> tuple[str, str]:

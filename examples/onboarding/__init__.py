@@ -44,7 +44,7 @@ def enrol(ctx: Context) -> None:
         raise Park(f"The face of {person} was refused: {refusal}") from None
 
 
-@onboarding.step()
+@onboarding.step
 async def wait_for_doors(ctx: Context) -> list[str]:
     return await ctx.enrolment(ctx.input.person, "face", timeout=3 * DAY)
 

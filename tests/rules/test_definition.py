@@ -38,6 +38,20 @@ def test_a_step_option_that_no_event_could_record_is_refused(option, value):
         Process("order").step(**{option: value})
 
 
+def test_a_step_is_the_same_with_or_without_parentheses():
+    def ship(ctx): ...
+
+    bare, called = Process("order"), Process("order")
+    assert bare.step(ship) is called.step()(ship) is ship
+    assert list(bare.steps) == ["ship"]
+    assert bare.steps == called.steps
+
+
+def test_a_name_given_without_its_keyword_is_told_how():
+    with pytest.raises(TypeError, match=r"step\(name='ship'\)"):
+        Process("order").step("ship")
+
+
 @pytest.mark.parametrize(("file", "module"), [("orders.py", "orders"), ("./shop/orders.py", "shop.orders")])
 def test_a_file_given_for_a_module_is_told_its_name(folder, file, module):
     (folder / "shop").mkdir()
