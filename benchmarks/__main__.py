@@ -15,7 +15,18 @@ from benchmarks import namespace, peers
 from benchmarks.lab import Lab
 from benchmarks.options import Options, parse
 from benchmarks.report import Report
-from benchmarks.suites import nfe, pendencies, rebuild, scaling, shapes, side_by_side, soak, startup, waiting
+from benchmarks.suites import (
+    nfe,
+    pendencies,
+    rebuild,
+    scaling,
+    shapes,
+    side_by_side,
+    soak,
+    startup,
+    takeover,
+    waiting,
+)
 from retoma.errors import SetupError
 from retoma_cli.local.jars import kafka_jars
 
@@ -27,6 +38,7 @@ SUITES = {
     "nfe": nfe.run,
     "rebuild": rebuild.run,
     "scaling": scaling.run,
+    "takeover": takeover.run,
     "waiting": waiting.run,
     "soak": soak.run,
     "startup": startup.run,

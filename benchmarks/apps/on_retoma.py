@@ -1,4 +1,5 @@
 import asyncio
+import os
 from collections.abc import Awaitable, Callable
 
 from benchmarks.apps.work import FOLDER, SETBACKS, Document, finish, note, work
@@ -6,6 +7,8 @@ from retoma import Context, Process, RetryLater
 
 # The driver makes these files: one lets `deferred` go on, and one makes `stranded` fail rather than hang.
 RELEASED, REFUSING = FOLDER / "released", FOLDER / "refusing"
+# And this one has the pid of the processor in which `held` never ends.
+HOLDER = FOLDER / "holder"
 
 
 def async_step(number: int) -> Callable[[Context], Awaitable[Document]]:
@@ -45,7 +48,15 @@ async1, async3, async20 = (chain(f"async{length}", length, async_step) for lengt
 plain1, plain3, plain20 = (chain(f"plain{length}", length, plain_step) for length in (1, 3, 20))
 deferred = chain("deferred", 3, deferred_step)
 healthy = chain("healthy", 3, async_step, destination="healthy")
-stranded = Process("stranded")
+held, stranded = Process("held"), Process("stranded")
+
+
+@held.step
+async def hold(ctx: Context) -> Document:
+    if int(HOLDER.read_text()) == os.getpid():
+        note(SETBACKS, ctx.input, 1)
+        await asyncio.Event().wait()
+    return finish(ctx.input, 1)
 
 
 @stranded.step(destination="dead", timeout=30)
