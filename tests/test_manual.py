@@ -1,7 +1,8 @@
-"""The README's and the tutorial's code runs as written, and the manual's links lead somewhere."""
+"""The READMEs' and the tutorial's code runs as written, and the manual's links lead somewhere."""
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from functools import partial
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from retoma_simulators.sefaz import invoices
 from tests.cli.dev_run import DevRun
 from tests.cli.wheel import install_wheel
 from tests.harness import ROOT, clean_environment, until
@@ -58,6 +60,18 @@ def test_each_command_of_the_tutorial_prints_what_it_says(tmp_path):
         dev.wait_ready()
         for commands, expected in zip(steps[::2], steps[1::2], strict=True):
             until(partial(prints, commands, tmp_path, expected.strip()))
+
+
+def test_the_portuguese_readme_issues_an_invoice_and_shows_the_key(tmp_path):
+    _, both, show_key = (code for _, code in blocks("README.pt-BR.md"))
+    start, submit = both.replace(".venv/bin/", "").splitlines()
+    (tmp_path / "notas").mkdir()
+    (tmp_path / "notas/nota.xml").write_bytes(invoices.invoice(1))
+    with DevRun(tmp_path, *shlex.split(start, comments=True)[2:]) as dev:
+        dev.wait_ready()
+        shell(submit, tmp_path)
+        assert dev.call("GET", f"/v1/nfe/{invoices.access_key(1)}").status_code == 200
+        assert shell(show_key, tmp_path).strip() == dev.env["RETOMA_API_KEY"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
