@@ -36,6 +36,24 @@ def test_while_kafka_is_down_intake_goes_on_and_running_steps_are_not_repeated(d
     assert len(site.ledger()) == 300
 
 
+def test_contingency_stops_though_kafka_never_lets_its_watch_leave(deploy, private_servers):
+    d = deploy(servers=private_servers())
+    contingency, group = d.start("contingency"), d.settings.topic("watch")
+    admin = AdminClient({"bootstrap.servers": d.env["RETOMA_KAFKA"], "log_level": 0})
+
+    def has_joined():
+        described = admin.describe_consumer_groups([group], request_timeout=5)[group]
+        return not described.exception() and described.result().state.name == "STABLE"
+
+    d.until(has_joined)
+    d.servers.kafka.freeze()
+    try:
+        contingency.terminate()
+        assert contingency.wait(20) == 0
+    finally:
+        d.servers.kafka.thaw()
+
+
 def test_while_postgresql_is_down_callers_get_503_and_nothing_is_lost(deploy, private_servers):
     site = Site(deploy, servers=private_servers())
     site.submit_many(50, second=["hold:gate"], third=["fail"])

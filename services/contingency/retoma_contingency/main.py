@@ -1,3 +1,5 @@
+import os
+
 from retoma.outbox import relay
 from retoma.service import Service
 from retoma.settings import Settings, load
@@ -22,3 +24,5 @@ async def serve(port: int) -> None:
             measure(service),
         ],
     )
+    # Nothing of ours is left, and Python would wait for Faust's thread, which can wait long for Kafka.
+    os._exit(0)

@@ -67,8 +67,15 @@ async def _run(app: Any, service: Service) -> None:
                 with contextlib.suppress(*UNAVAILABLE):
                     await verdicts.renew(service, _recent(table))
     finally:
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(app.stop(), 3)
+        # A slow stop goes on by itself. Cut short, it could leave the consumer's thread running.
+        await asyncio.wait([service.spawn(_stop(app))], timeout=3)
+
+
+async def _stop(app: Any) -> None:
+    try:
+        await app.stop()
+    except Exception as error:
+        logger.warning("the outage watch did not stop cleanly", reason=repr(error))
 
 
 def _recent(table: Any) -> dict[str, Calls]:
